@@ -83,7 +83,7 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool, size: float) -> N
     The default parts are cluster, command, load, churn, growth, sim and tune. The others are jobs and wordcount (as
     root), functions, job_scale, minicluster, broker, privacy, isolation, images, sampling, spark_shuffle, history,
     backlog, scale, usage and endurance; and logs, shipping, results and streams, which take a `--size` and need curl,
-    rsync and GNU time.
+    rsync, sshd and GNU time.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

@@ -1,5 +1,6 @@
 """What the parts that move data share: their two clusters, their inputs, and a row that is judged against a floor."""
 
+import os
 import random
 import resource
 import shlex
@@ -29,11 +30,11 @@ HEADER = (
 )
 METHOD = """
 Each is timed once on a local cluster, and once as a user with a token on a manager and a node that have a secret, and
-so encrypt all of it. The sizes are those of `--size 1`; the default is a tenth. Each is also timed on a hundredth of
-its size. Files are in the page cache. What arrives is compared with the floor's bytes. The processor's time is that of
-the command and the cluster together. Memory is the command's most, or what a daemon has afterwards if that is more. A
-stall is the longest that the manager took to answer on its web port, which is asked 20 times a second. A row has met
-its goal within 3 times its floor.
+so encrypt all of it. There a floor that moves bytes does so through `ssh`, as that ships. The sizes are those of
+`--size 1`; the default is a tenth. Each is also timed on a hundredth of its size. Files are in the page cache. What
+arrives is compared with the floor's bytes. The processor's time is that of the command and the cluster together.
+Memory is the command's most, or what a daemon has afterwards if that is more. A stall is the longest that the manager
+took to answer on its web port, which is asked 20 times a second. A row has met its goal within 3 times its floor.
 """
 GB = 10**9
 
@@ -61,6 +62,11 @@ class Pair(NamedTuple):
     ours: Timing
 
 
+def beside(theirs: Timing, measure: str, floor: str, ours: Timing) -> Pair:
+    assert ours.said == theirs.said, f"{measure}: {ours.said[:200]!r} is not {theirs.said[:200]!r}"
+    return Pair(measure, floor, theirs.wall_s, ours)
+
+
 @dataclass(frozen=True)
 class FloorRow:
     large: Pair
@@ -79,6 +85,7 @@ class Cluster:
 
     def __init__(self, command: Mohair, conf: Path, state: Path, daemons: list[int], token: str = "") -> None:
         self.command, self.state = command, state
+        self.ssh = _ssh_to_here(command.directory) if token else ""
         self.directory = command.directory
         self._web, self._daemons = Web.of(conf), list(map(psutil.Process, daemons))
         python, bearer = shlex.quote(sys.executable), f"-H 'Authorization: Bearer {token}'" if token else ""
@@ -103,9 +110,14 @@ class Cluster:
 
     def compare(self, measure: str, script: str, floor: str, floor_script: str) -> Pair:
         """Time a script and its floor, which must say the same."""
-        theirs, ours = self.run(floor_script), self.run(script)
-        assert ours.said == theirs.said, f"{measure}: {ours.said[:200]!r} is not {theirs.said[:200]!r}"
-        return Pair(measure, floor, theirs.wall_s, ours)
+        return beside(self.run(floor_script), measure, floor, self.run(script))
+
+    def there(self, command: str) -> str:
+        """Return the floor's way to run a command where the files are."""
+        return f"{self.ssh} here {shlex.quote(f'cd {self.directory}; {command}')}" if self.ssh else f"({command})"
+
+    def via(self, floor: str) -> str:
+        return f"{floor} by `ssh`" if self.ssh else floor
 
     def last_job(self) -> str:
         return max(each["id"] for each in self.command.json("apps"))
@@ -133,6 +145,20 @@ class Cluster:
         finally:
             is_over.set()
             thread.join()
+
+
+def _ssh_to_here(directory: Path) -> str:
+    """Return an `ssh` command that starts its own server, which speaks only on a pipe and to a key that is made now."""
+    key, config = directory / "ssh-key", directory / "ssh-config"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    if not os.geteuid():
+        os.makedirs("/run/sshd", exist_ok=True)
+    server = f"/usr/sbin/sshd -i -f /dev/null -h {key} -o AuthorizedKeysFile={key}.pub -o StrictModes=no"
+    (directory / "known").write_text(f"here {key.with_suffix('.pub').read_text()}")
+    config.write_text(
+        f"ProxyCommand {server}\nIdentityFile {key}\nIdentitiesOnly yes\nUserKnownHostsFile {directory}/known\n"
+    )
+    return f"ssh -F {config}"
 
 
 @contextmanager

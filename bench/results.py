@@ -26,14 +26,15 @@ def kept_and_fetched(what: str, files: int, cluster: Cluster, share: float) -> I
     yield cluster.compare(f"{what}: the job", run, "`cp`, `sync`", f"cp -r {top} copy; sync -f copy")
     job = cluster.last_job()
     cluster.run("mkdir untarred")
-    floor_s = cluster.run("tar -C source -c . | tar -C untarred -x").wall_s
+    packing, tar = cluster.there("tar -C source -c ."), cluster.via("`tar`")
+    floor_s = cluster.run(f"{packing} | tar -C untarred -x").wall_s
     for measure, script in {"`mohair fetch`": f"mohair fetch {job} --to fetched >&2", "Python": HANDLE % job}.items():
         cluster.run("if test -e fetched; then mv fetched earlier; fi; sync")
-        yield Pair(f"{what}: {measure}", "`tar`", floor_s, cluster.run(script))
+        yield Pair(f"{what}: {measure}", tar, floor_s, cluster.run(script))
         cluster.run("diff -r source fetched")
     download = f"get /cluster/app/{job}/results.tar"
-    floor_s = cluster.run("tar -C source -c . | cksum").wall_s
-    yield Pair(f"{what}: the page", "`tar`", floor_s, cluster.run(f"{download} | cksum"))
+    floor_s = cluster.run(f"{packing} | cksum").wall_s
+    yield Pair(f"{what}: the page", tar, floor_s, cluster.run(f"{download} | cksum"))
     cluster.run(f"mkdir downloaded; {download} | tar -C downloaded -x; diff -r source downloaded/{job}")
 
 

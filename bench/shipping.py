@@ -23,19 +23,21 @@ SETTLING_S = 2.1  # Files that are newer are not trusted to show a change, and a
 
 def three_times(cluster: Cluster, what: str, source: Path, file: Path, run: str) -> Iterator[Pair]:
     """`run` prints the job's copy of `file`."""
-    sync = f"rsync -a {source}/ synced; cat synced/{file.relative_to(source)}"
+    rsync = cluster.via("`rsync`")
+    target = f"-e '{cluster.ssh}' here:{cluster.directory}/synced" if cluster.ssh else "synced"
+    sync = f"rsync -a {source}/ {target}; cat synced/{file.relative_to(source)}"
     file.write_text("first")
     os.sync()
     time.sleep(SETTLING_S)
     for when in ("first", "again"):
-        yield cluster.compare(f"{what}: {when}", run, "`rsync`", sync)
+        yield cluster.compare(f"{what}: {when}", run, rsync, sync)
     before = file.stat()
     file.write_text("later")
     floor = cluster.run(f"touch {file}; {sync}")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     ours = cluster.run(run)
     assert ours.said == floor.said == "later"
-    yield Pair(f"{what}: one file changed", "`rsync`", floor.wall_s, ours)
+    yield Pair(f"{what}: one file changed", rsync, floor.wall_s, ours)
 
 
 def project(cluster: Cluster, share: float) -> Iterator[Pair]:

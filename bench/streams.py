@@ -22,12 +22,13 @@ def through_a_job(cluster: Cluster, share: float) -> Iterator[Pair]:
     saving = f"trap 'cp {data} checkpoint; exit' TERM; echo ready; sleep 1000 & wait"
     job = cluster.run(f'mohair run --detach --grace 10m --file input -- sh -c "{saving}"').said
     until(lambda: cluster.run(f"mohair logs {job}").said)
+    piped = f"cat data | {cluster.there('cat')} | cksum"
     for measure, script in {
         "`mohair run --stdin`": "cat data | mohair run --stdin -- cksum",
         "into `mohair exec`": f"cat data | mohair exec {job} -- cksum",
         "out of `mohair exec`": f"mohair exec {job} -- cat {data} | cksum",
     }.items():
-        yield cluster.compare(f"1 GB: {measure}", script, "`cat`", "cat data | cat | cksum")
+        yield cluster.compare(f"1 GB: {measure}", script, cluster.via("`cat`"), piped)
     kill = f"mohair kill {job} >&2"
     yield cluster.compare("1 GB: a checkpoint at SIGTERM", kill, "`cp`, `sync`", "cp data copy; sync copy")
     cluster.run(f"mohair fetch {job} --to fetched; cmp data fetched/checkpoint")

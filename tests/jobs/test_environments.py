@@ -1,20 +1,24 @@
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
 import venv
 import zipapp
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from mohair import InputError
 from mohair.jobs.editables import add_site
-from mohair.jobs.env_archive import packed
+from mohair.jobs.env_archive import source_of
+from mohair.staging.content import Content
 from mohair.storage.tar import tar_pieces
 from mohair.storage.trees import Tree
 from tests.staging.test_trees import make
+from tests.support import until
 
 
 def archive(path, **members):
@@ -113,7 +117,7 @@ def test_an_install_that_would_reach_outside_the_copy_is_refused_by_name(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_packed_environment_runs_elsewhere_and_is_packed_again_only_when_it_changes(mohair, tmp_path, monkeypatch):
+def test_a_packed_environment_runs_elsewhere_and_any_change_to_it_shows(mohair, tmp_path, monkeypatch):
     monkeypatch.setenv("MOHAIR_HOME", str(tmp_path / "home"))
     venv.create(prefix := tmp_path / "a venv", symlinks=True)
     (site,) = prefix.glob("lib/*/site-packages")
@@ -122,13 +126,19 @@ def test_a_packed_environment_runs_elsewhere_and_is_packed_again_only_when_it_ch
     (site / "editable.pth").write_text(f"{source}\n")
     trampoline = f"#!/bin/sh\n'''exec' '{prefix}/bin/python' \"$0\" \"$@\"\n' '''\n"
     (prefix / "bin/python-tool").write_text(f"{trampoline}import editable, ssl, sys; print(editable.WORD, sys.prefix)")
-    notes = []
-    first = packed(prefix, notes.append)
-    assert (packed(prefix, notes.append), len(notes)) == (first, 1)
-    (source / "editable.py").write_text("WORD = 'edited-again'")
-    second = packed(prefix, notes.append)
-    assert not first.exists()
+    notes, first = [], source_of(prefix, print).members
+    assert source_of(prefix, print).members == first
+    before = (source / "editable.py").stat()
+    until(lambda: (tmp_path / "clock").touch() or (tmp_path / "clock").stat().st_ctime_ns > before.st_ctime_ns)
+    (source / "editable.py").write_text("WORD = 'change'")
+    os.utime(source / "editable.py", ns=(before.st_atime_ns, before.st_mtime_ns))
+    shipped = source_of(prefix, notes.append)
+    assert shipped.members != first
+    with closing(Content(shipped.path, shipped.kind, shipped.packing, lambda: None)) as content:
+        content.identify()
+        (second := tmp_path / content.name).write_bytes(b"".join(content.chunks(lambda *_: None)))
+    assert notes == [f"packing {prefix}"]
     subprocess.run(["rm", "-r", prefix, source], check=True)
     word, where = mohair("run", "--python", second, "python-tool").stdout.split()
-    assert word == "edited-again"
+    assert word == "change"
     assert not Path(where).is_relative_to(sys.base_prefix)

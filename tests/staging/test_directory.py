@@ -16,7 +16,7 @@ from mohair.model.records import ApplicationState
 from mohair.model.requests import FileKind
 from mohair.staging import content as contents
 from mohair.staging.cache import DAY_S
-from mohair.staging.content import Content
+from mohair.staging.content import Content, Packing
 from mohair.staging.directory import add_to_cache, affordable_s, sweep
 from mohair.storage.base import Mounted
 
@@ -30,7 +30,7 @@ def root(tmp_path, monkeypatch):
 
 
 def add(root, application, path, meanwhile=lambda: None):
-    with closing(Content(str(path), FileKind.FILE, (), lambda: None)) as content:
+    with closing(Content(str(path), FileKind.FILE, Packing(), lambda: None)) as content:
         content.identify()
         meanwhile()
         return Path(add_to_cache(Mounted(), root, application, content, lambda *_: None).path)

@@ -31,7 +31,7 @@ from mohair.node.localizer.cache import FileCache
 from mohair.node.localizer.downloads import Requester
 from mohair.staging import tickets
 from mohair.staging.client import without_ticket
-from mohair.staging.content import Content
+from mohair.staging.content import Content, Packing
 from mohair.staging.manager_stores import ManagerStores
 from mohair.staging.service import StagingService
 from mohair.wire import pb
@@ -103,7 +103,7 @@ class Managers:
 
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "data")).write_bytes(content)
-            with closing(Content(str(path), FileKind.FILE, (), lambda: None)) as source:
+            with closing(Content(str(path), FileKind.FILE, Packing(), lambda: None)) as source:
                 source.identify()
                 return await self.client(application, user).ship(source, report)
 

@@ -2,7 +2,8 @@
 
 What is wanted:  `spec` is the job. `spec_files` and `skein` read one from a file.
 Sending it:      `prepare` makes its programs, with `sources`, `images`, `environments` and `env_archive`, and
-                 `resolve` fits it to a cluster. `submit` gives it to the manager, or goes through `with_master`.
+                 `resolve` fits it to a cluster. `shipping` stages its files.
+                 `submit` gives it to the manager, or goes through `with_master`.
 Reaching it:     `client` calls its host, and `handle` is the public interface. `output` follows what its instances
                  write, and the `results` modules fetch what they leave. `kv` is its store, and `kv_command`
                  is `mohair kv`.

@@ -1,10 +1,9 @@
 """Packs an installed Python environment so that it runs from any directory of a machine like this one.
 
 The archive holds the interpreter and its standard library too, unless those are the system's, in /usr.
-It is kept in MOHAIR_HOME as packed/v1/DIGEST-OF-ITS-PATH/environment-DIGEST-OF-ITS-FILES.tar.gz.
+A conda environment's is kept in MOHAIR_HOME as packed/v1/DIGEST-OF-ITS-PATH/environment-DIGEST-OF-ITS-FILES.tar.gz.
 """
 
-import gzip
 import hashlib
 import json
 import os
@@ -17,9 +16,10 @@ from pathlib import Path
 
 from mohair.config.discovery import default_state_dir
 from mohair.jobs.editables import add_site
+from mohair.jobs.sources import Source
 from mohair.model.errors import InputError
-from mohair.staging.content import shipping
-from mohair.storage.tar import tar_pieces
+from mohair.model.requests import FileKind
+from mohair.staging.content import Packing, shipping
 from mohair.storage.trees import Filter, Member, Tree
 
 _DESCRIBE = (
@@ -46,20 +46,25 @@ class _Library(Filter):
         return ".opt-" in name or (name.count("/") == 2 and bool(_NOT_OF_THE_LIBRARY.fullmatch(name.split("/")[2])))
 
 
-def packed(prefix: Path, note: Callable[[str], None]) -> Path:
-    """Return an archive of the environment at `prefix`. It is kept, and made again only when a file has changed."""
+def source_of(prefix: Path, note: Callable[[str], None]) -> Source:
+    """Return what to ship of the environment at `prefix`."""
     with shipping(str(prefix)):
-        return _packed(prefix, note)
+        tree = Tree([str(default_state_dir())])
+        if (prefix / "conda-meta").is_dir():
+            return Source(str(_conda_archive(prefix, tree.add(prefix).members(), note)), FileKind.ARCHIVE)
+        names = {member.name for member in _add_venv(tree, prefix).members()}
+        while names := set(map(os.path.dirname, names - {""})):
+            for name in names:
+                tree.put(Member(name, stat.S_IFDIR | 0o755))
+        return Source(str(prefix), FileKind.ARCHIVE, Packing(tuple(tree.members()), compress=True, note=note))
 
 
-def _packed(prefix: Path, note: Callable[[str], None]) -> Path:
-    is_conda, tree = (prefix / "conda-meta").is_dir(), Tree([str(default_state_dir())])
-    members = (tree.add(prefix) if is_conda else _add_venv(tree, prefix)).members()
+def _conda_archive(prefix: Path, members: list[Member], note: Callable[[str], None]) -> Path:
+    """Return an archive of a conda environment. It is kept, and made again only when a file has changed."""
     digest = hashlib.sha256()
     for member in members:
         if "__pycache__" not in member.name:  # These come as modules are first used.
-            # Installers link files from their caches, and each new link would count as a change.
-            digest.update(ascii(tuple(member._replace(changed_ns=0))).encode())
+            digest.update(ascii(tuple(member)).encode())
     folder = default_state_dir() / "packed/v1" / hashlib.sha256(os.fsencode(prefix.absolute())).hexdigest()[:16]
     archive = folder / f"environment-{digest.hexdigest()[:16]}.tar.gz"
     if not archive.exists():
@@ -67,12 +72,7 @@ def _packed(prefix: Path, note: Callable[[str], None]) -> Path:
         default_state_dir().mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, archive.name)
-            if is_conda:
-                _pack_conda(prefix, draft)
-            else:
-                with open(draft, "wb") as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as compressed:
-                    compressed.writelines(tar_pieces(members))
+            _pack_conda(prefix, draft := Path(scratch, archive.name))
             draft.replace(archive)
         for earlier in set(folder.glob("*.tar.gz")) - {archive}:
             earlier.unlink(missing_ok=True)

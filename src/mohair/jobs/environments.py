@@ -36,10 +36,10 @@ def environment(
             raise InputError(f"{python} is not a Python environment: it has no working {_PYTHON}")
         if local:
             return PythonEnvironment(os.fsencode(os.path.abspath(os.path.join(path, "bin")))), None
-        from mohair.jobs.env_archive import packed
+        from mohair.jobs.env_archive import source_of
 
-        path = str(packed(Path(path), note))
-    elif path.lower().endswith(".pex"):
+        return PythonEnvironment(NAME.encode(), is_shipped=True), source_of(Path(os.path.abspath(path)), note)
+    if path.lower().endswith(".pex"):
         is_pex = True
     elif not path.lower().endswith(ARCHIVE_SUFFIXES):
         raise InputError(f"{python!r} is not {CURRENT!r}, an environment's directory, a zip or tar of one, or a pex")

@@ -27,7 +27,7 @@ from mohair.jobs.spec import Job, merged_roles
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.jobs import RUNTIME_PREFIX, CallerContext, JobLaunch, Program, RoleSpec, pack_env, unpack_env
-from mohair.model.requests import FileKind, LocalFile
+from mohair.model.requests import FileKind
 from mohair.model.resources import GPU, Resource
 from mohair.model.units import MIB
 from mohair.wire.errors import printable
@@ -124,46 +124,15 @@ async def stage(
     cluster: "AsyncClusterClient", application: ApplicationId, job: PreparedJob, progress: "Progress | None" = None
 ) -> JobLaunch:
     """Copy a job's files to where the nodes can fetch them, and return its launch, which has no tokens yet."""
-    staged: dict[Source, LocalFile] = {}
     programs = {}
+    if job.ships_files:
+        from mohair.jobs.shipping import Shipping
+
+        shipping = Shipping(cluster, application, progress)
     for name, role in job.roles.items():
-        for source in role.sources.values():
-            if source not in staged:
-                staged[source] = await _stage(cluster, application, source, progress)
-        programs[name] = replace(role.program, files={name: staged[source] for name, source in role.sources.items()})
+        files = await shipping.add(role.sources, whole=role.spec.has_image) if role.sources else {}
+        programs[name] = replace(role.program, files=files)
     return JobLaunch(programs=programs, caller=job.caller, outputs=job.outputs)
-
-
-async def _stage(
-    cluster: "AsyncClusterClient", application: ApplicationId, source: Source, progress: "Progress | None"
-) -> LocalFile:
-    from mohair.client.cluster import staging_of
-
-    if source.earlier:
-        if file := await staging_of(cluster).add_again(application, source.earlier):
-            return file
-        raise InputError(
-            f"{source.path} is no longer there as the job first had it, so submit the job anew. "
-            "Its files last for mohair.staging-days, or until the room is wanted"
-        )
-    if source.data:
-        return await _stage_data(cluster, application, source, progress)
-    if source.members:
-        return await staging_of(cluster).add(application, LocalFile(source.path, 0), True, progress, source.members)
-    return await cluster.stage(application, source.path, source.kind, copy=True, progress=progress)
-
-
-async def _stage_data(
-    cluster: "AsyncClusterClient", application: ApplicationId, source: Source, progress: "Progress | None"
-) -> LocalFile:
-    import tempfile
-    from pathlib import Path
-
-    from mohair.net.threads import in_thread
-
-    with tempfile.TemporaryDirectory() as scratch:
-        await in_thread((path := Path(scratch, source.path)).write_bytes, source.data)
-        return await cluster.stage(application, path, copy=True, progress=progress)
 
 
 def _role(

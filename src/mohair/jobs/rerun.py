@@ -14,7 +14,7 @@ from mohair.jobs.sources import Source
 from mohair.jobs.spec import ONLY_ROLE, Job, job_from
 from mohair.jobs.status import InstanceState
 from mohair.model.errors import InputError
-from mohair.model.jobs import JobDefinition, RoleDefinition, pack_env, unpack_env
+from mohair.model.jobs import CHANGES, JobDefinition, RoleDefinition, pack_env, unpack_env
 from mohair.model.records import FinalStatus
 from mohair.net.threads import in_thread
 from mohair.runner.setup import TERMINAL_VARIABLE
@@ -140,5 +140,8 @@ def _role(name: str, role: RoleDefinition, env: dict[bytes, bytes]) -> PreparedR
         nodes=role.nodes,
         racks=role.racks,
         program=replace(program, env=pack_env(env), files={}),
-        sources={path: Source(shown.get(path, path), earlier=file) for path, file in program.files.items()},
+        sources={
+            path: Source(shown.get(whose := path.removesuffix(CHANGES), whose), earlier=file)
+            for path, file in program.files.items()
+        },
     )

@@ -8,11 +8,14 @@ import posixpath
 import re
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from mohair.jobs.results_layout import Layout
 from mohair.jobs.results_sources import Member
 from mohair.model.errors import ProtocolError
+from mohair.model.results import TOP_NAMES
 from mohair.model.units import MIB
+from mohair.system.tars import header, padding, portable
 
 # A `%` is escaped only where it would otherwise make two names the same.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\\]|%(?=[01][0-9A-F]|7F|5C|25)")
@@ -23,7 +26,7 @@ def archive_pieces(
 ) -> Iterator[bytes]:
     """Yield the tar, under the directory `top`. `members` is as a `Source` has it, so this blocks too."""
     layout = Layout(is_several)
-    for member in members([] if is_several else None, False):
+    for member in members([] if is_several else [TOP_NAMES], False):
         if not member.parts:
             layout.add(member.container, member.of)
         elif len(member.parts) == 1:
@@ -50,27 +53,24 @@ def is_carried(member: Member) -> bool:
 
 def file_pieces(member: Member) -> Iterator[bytes]:
     """Yield a file's content, or raise if any is lacking."""
-    file, left = member.data(), member.size_bytes
-    while left:
-        try:
-            data = file.read(min(left, MIB))
-        except tarfile.TarError:
-            data = b""
-        if not data:
-            raise ProtocolError("they are cut short")
-        left -= len(data)
-        yield data
+    left = member.size_bytes
+    with suppress(tarfile.TarError):
+        file = member.data()
+        while left and (data := file.read(min(left, MIB))):
+            left -= len(data)
+            yield data
+    if left:
+        raise ProtocolError("they are cut short")
 
 
 def _entry(path: str, member: Member) -> Iterator[bytes]:
-    source, info = member.info, tarfile.TarInfo(_safe(path))
-    info.type, info.linkname = tarfile.REGTYPE if source.isreg() else source.type, _safe(source.linkname)
-    info.mode, info.mtime, info.size = source.mode & 0o755, source.mtime, member.size_bytes * source.isreg()
-    yield info.tobuf(tarfile.GNU_FORMAT)
-    if source.isreg():
+    info = member.info
+    kind, size_bytes = (tarfile.REGTYPE, member.size_bytes) if info.isreg() else (info.type, 0)
+    yield header(_safe(path), kind, info.mode & 0o755, size_bytes, int(info.mtime), _safe(info.linkname))
+    if size_bytes:
         yield from file_pieces(member)
-        yield bytes(-info.size % tarfile.BLOCKSIZE)
+        yield padding(size_bytes)
 
 
 def _safe(name: str) -> str:
-    return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)
+    return portable(_UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name))

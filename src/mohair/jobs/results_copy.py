@@ -11,6 +11,7 @@ from mohair.jobs.results_layout import EARLIER, Layout
 from mohair.jobs.results_sources import Member, Source
 from mohair.jobs.results_target import Found, Target
 from mohair.model.errors import FileSystemError, InputError, MohairError
+from mohair.model.results import TOP_NAMES
 from mohair.system.files import sync_file_system
 
 _LINKS_FOLLOWED = 8
@@ -70,10 +71,10 @@ class Copy:
         except OSError as error:
             raise FileSystemError(f"cannot fetch to {self._to}: {error.strerror}") from None
 
-    def _each(self, work: Callable[[Member], None], with_data: bool) -> None:
+    def _each(self, work: Callable[[Member], None], with_data: bool, only: Sequence[str] | None = None) -> None:
         for source in self._sources:
             try:
-                for member in () if source in self.failures else source.members(self._only, with_data):
+                for member in () if source in self.failures else source.members(only or self._only, with_data):
                     self._check()
                     work(member)
             except _WriteError as error:
@@ -86,7 +87,7 @@ class Copy:
     def _list(self) -> None:
         """Learn of every try, and go over them again while links lead to more that is wanted."""
         for _ in range(_LINKS_FOLLOWED):
-            self._each(self._learn, with_data=False)
+            self._each(self._learn, with_data=False, only=[TOP_NAMES] if self._only is None else None)
             if self._only is None or self._led_to <= set(self._only):
                 return
             self._only = sorted({*self._only, *self._led_to})

@@ -22,6 +22,7 @@ from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.results import NodeResults, Try, is_selected, try_of_tar
 from mohair.net.threads import in_thread
 from mohair.storage.base import FileSystem
+from mohair.system.tars import QuickTarInfo, content_of
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ ReadPiece = Callable[[str, Sequence[str] | None, bool, int], Coroutine[Any, Any,
 
 _FIRST_RANGE_BYTES = 64 << 10
 _RANGE_BYTES = 8 << 20
+_HEADER_FAULTS = {"EmptyHeaderError": "cut short", "TruncatedHeaderError": "cut short", "InvalidHeaderError": "damaged"}
 
 
 class Member(NamedTuple):
@@ -193,18 +195,16 @@ def _piece_at(pieces: Iterator[tuple[int, bytes]], offset: int) -> tuple[int, by
     return next(((start, piece) for start, piece in pieces if start <= offset < start + len(piece)), (offset, b""))
 
 
-class _WholeTarInfo(tarfile.TarInfo):
+class _WholeTarInfo(QuickTarInfo):
     """A header that must be whole and sound. `tarfile` would take any other for the archive's end."""
 
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_WholeTarInfo":
-        if len(buf) < tarfile.BLOCKSIZE:
-            raise ProtocolError("they are cut short")
+    def fromtarfile(cls, tar: tarfile.TarFile) -> "_WholeTarInfo":
         try:
-            return super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError:
-            if any(buf):
-                raise ProtocolError("they are damaged") from None
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if why := _HEADER_FAULTS.get(type(error).__name__):
+                raise ProtocolError(f"they are {why}") from None
             raise
 
 
@@ -234,8 +234,7 @@ def _members(
                     original = tar.getmember(info.linkname) if info.islnk() else info
                     size_bytes = original.size or (0 if whose else original.uid)  # A node's listing has it there.
                     original.linkname = _local(original.linkname)
-                    data = cast(Callable[[], IO[bytes]], partial(tar.extractfile, original))
-                    yield Member(*owner, tuple(parts), original, size_bytes, data)
+                    yield Member(*owner, tuple(parts), original, size_bytes, partial(content_of, tar, original))
     except (tarfile.TarError, KeyError) as error:
         raise ProtocolError(f"they are damaged: {error}") from None
 
@@ -249,7 +248,7 @@ def _owner(names: list[str]) -> tuple[ContainerId, Try] | None:
 
 def _local(name: str) -> str:
     """Return the text that stands for a name's bytes here, whatever the locale."""
-    return os.fsdecode(name.encode(errors="surrogateescape"))
+    return name if name.isascii() else os.fsdecode(name.encode(errors="surrogateescape"))
 
 
 def _write_at(path: str, offset: int, data: bytes) -> None:

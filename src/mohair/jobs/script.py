@@ -21,7 +21,16 @@ from mohair.logs.index import HEADING, INDEX
 from mohair.model.batches import Batch
 from mohair.model.errors import InputError
 from mohair.model.job_reports import TIMED_OUT
-from mohair.model.jobs import CallerContext, JobLaunch, Program, PythonEnvironment, unpack_env
+from mohair.model.jobs import (
+    CHANGED_PATHS,
+    CHANGED_TREE,
+    CHANGES,
+    CallerContext,
+    JobLaunch,
+    Program,
+    PythonEnvironment,
+    unpack_env,
+)
 from mohair.model.requests import Launch
 from mohair.model.results import CACHES, PARENT, Try, tar_name
 from mohair.model.units import format_ms
@@ -120,7 +129,8 @@ else [ -f "$1" ] && [ -f "$2" ] && ! [ "$1" -nt "$2" ] && ! [ "$1" -ot "$2" ] &&
 }
 _m_changed() {
 while IFS= read -r -d '' _m_file; do
-_m_same "$_m_file" "../%(inputs)s/$_m_file" || _m_same "$_m_file" %(workdir)s/"$_m_file" || printf '%%s\\0' "$_m_file"
+_m_same "$_m_file" "../%(inputs)s/$_m_file" || _m_same "$_m_file" %(workdir)s/"$_m_file" ||
+%(among_changes)sprintf '%%s\\0' "$_m_file"
 done
 }
 _m_keep() {
@@ -296,13 +306,17 @@ def _variables(program: Program, caller: CallerContext | None, batch: Batch) -> 
 
 def _entering(program: Program) -> str:
     """Return the text that copies the instance's files, and goes to where it runs."""
-    names = program.files.keys() - {program.items}
+    names = {name for name in program.files if name != program.items and not name.endswith(CHANGES)}
     lines = [_COPYING, "mkdir mohair-work && cd mohair-work || exit 126"] if names or not program.directory else []
     for name in sorted(sorted(names), key=lambda name: name != program.workdir):
         target = "." if name == program.workdir else quote(f"./{name}")
         if program.workdir not in ("", name):  # A file that is named takes the place of the project's.
             lines.append(f"rm -rf {target}")
         lines.append(f'_m_place "$_m_home"/{quote(f"{INPUTS}/{name}")} {target}')
+        if name + CHANGES in program.files:
+            changes = f'"$_m_home"/{quote(f"{INPUTS}/{name}{CHANGES}")}'
+            lines.append(f"(cd {target} && xargs -0 rm -rf -- <{changes}/{CHANGED_PATHS}) || exit 126")
+            lines.append(f"_m_place {changes}/{CHANGED_TREE} {target}")
     if program.directory:
         missing = quote(f"mohair: cannot run in {os.fsdecode(program.directory)}: it is not a directory that opens on ")
         lines.append(f'cd -- {quote(program.directory)} 2>/dev/null || {{ echo {missing}"$NM_HOST" >&2; exit 126; }}')
@@ -353,7 +367,13 @@ def _requiring(program: Program, output: str) -> str:
 
 
 def _keeping(program: Program, which: Try, results: Location | None) -> str:
+    among_changes = ""
+    for name in (name for name in program.files if name + CHANGES in program.files):
+        top = "./" if name == program.workdir else quote(f"./{name}/")
+        original = f'{quote(f"../{INPUTS}/{name}{CHANGES}/{CHANGED_TREE}")}/"${{_m_file#"$_m_top"}}"'
+        among_changes += f'{{ _m_top={top}; [[ $_m_file = "$_m_top"* ]] && _m_same "$_m_file" {original}; }} ||\n'
     return _KEEPING % {
+        "among_changes": among_changes,
         "inputs": INPUTS,
         "parent": PARENT,
         "workdir": quote(f"../{INPUTS}/{program.workdir}"),

@@ -2,32 +2,38 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from mohair.config.fields import is_inner
 from mohair.model.errors import InputError
+from mohair.model.jobs import CHANGES
 from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, LocalFile
 from mohair.wire.errors import printable
 
 if TYPE_CHECKING:
+    from mohair.staging.content import Packing
     from mohair.storage.trees import Member
 
 
 class Source(Struct, frozen=True):
     """A file to ship: an absolute path, or the URL of a file that the cluster already has.
 
-    A project has the `members` that were chosen of it. A file that Mohair makes has its `data`, and `path` is a name.
+    A project or an environment has its `packing`. A file that Mohair makes has its `data`, and `path` is a name.
     So it is of one that an `earlier` job has staged.
     """
 
     path: str
     kind: FileKind = FileKind.FILE
-    members: "tuple[Member, ...]" = ()
+    packing: "Packing | None" = None
     data: bytes = b""
     earlier: LocalFile | None = None
+
+    @property
+    def members(self) -> "Sequence[Member]":
+        return self.packing.members if self.packing else ()
 
 
 def source_at(path: str, directory: str, kind: FileKind) -> Source:
@@ -74,6 +80,8 @@ def add_entry(sources: dict[str, Source], name: str | None, entry: str, kind: Fi
         raise InputError(f"cannot ship {entry!r}: it has no path")
     source = source_at(path, directory, kind)
     name = name or os.path.basename(source.path.rstrip("/"))
+    if name.endswith(CHANGES):
+        raise InputError(f"cannot ship {path} as {name!r}: names that end in {CHANGES} are Mohair's own")
     if not is_inner(name):
         raise InputError(f"cannot ship {path} as {name!r}: the name must stay inside the job's directory")
     if sources.setdefault(name := os.path.normpath(name), source) != source:
@@ -88,14 +96,14 @@ def named_files(command: Iterable[str], directory: str) -> list[str]:
 
 def project_at(path: str, directory: str, command: Iterable[str]) -> Source:
     """Choose the files of a `workdir`: those that git would not ignore, and any that the command names."""
-    from mohair.staging.content import members_of, shipping
+    from mohair.staging.content import Packing, members_of, shipping
     from mohair.storage.gitignore import project_filter
 
     if not os.path.isdir(project := source_at(path, directory, FileKind.FILE).path):
         raise InputError(f"cannot run in {path}: it is not a directory")
     with shipping(project):
         chosen = project_filter(project, named_files(command, project))
-    return Source(project, FileKind.ARCHIVE, tuple(members_of(project, chosen)))
+    return Source(project, FileKind.ARCHIVE, Packing(tuple(members_of(project, chosen))))
 
 
 def refuse_program_of_venv(program: str, directory: str, sources: dict[str, Source]) -> None:

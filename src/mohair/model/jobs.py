@@ -22,6 +22,9 @@ GANG_PATIENCE_MS = 30_000
 GRACE_MS = 30_000
 UNLIMITED = -1
 RUNTIME_PREFIX = "YARN_CONTAINER_RUNTIME_"  # Of the variables with which a container asks for an image.
+# A program's file NAME may be an earlier copy of a folder, which its file NAME + CHANGES brings up to date. That lists
+# the paths to remove, each ended by a zero byte, and has a tree with whatever takes their places.
+CHANGES, CHANGED_PATHS, CHANGED_TREE = ".mohair-changes", "paths", "tree"
 
 
 class Place(Struct, frozen=True, array_like=True):

@@ -1,7 +1,7 @@
 """The names of a job's results, and what is asked of the nodes that keep them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Self
 
 from msgspec import Struct
@@ -103,6 +103,11 @@ class DeleteResults(ResultsRequest, frozen=True, kw_only=True, omit_defaults=Tru
     containers: tuple[ContainerId, ...]
 
 
-def is_selected(path: str, only: Iterable[str] | None) -> bool:
+TOP_NAMES = "/"  # In place of any paths, it selects what is at the top of a try's results, and nothing deeper.
+
+
+def is_selected(path: str, only: Collection[str] | None) -> bool:
     """Say whether a path within a try's results is one of `only`, lies under one, or leads to one."""
+    if only is not None and TOP_NAMES in only:
+        return "/" not in path
     return only is None or any(f"{path}/".startswith(f"{each}/") or each.startswith(f"{path}/") for each in only)

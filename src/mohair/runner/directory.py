@@ -1,7 +1,7 @@
 """Where each of a container's instances runs, and what is kept of it. Every call blocks.
 
-`directory_inputs` copies the job's files, `directory_results` lays out what is kept, and `directory_tree` and
-`directory_tar` read that.
+`directory_inputs` copies the job's files, each from its `directory_source`. `directory_results` lays out what is kept,
+and `directory_tree` and `directory_tar` read that.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mohair.model.batches import Batch
 from mohair.model.errors import FileSystemError
-from mohair.model.jobs import Program
+from mohair.model.jobs import CHANGES, Program
 from mohair.model.results import Try
 from mohair.runner import directory_results as results
 from mohair.runner.directory_inputs import PROJECT, Inputs, compare, discard, remove
@@ -149,17 +149,20 @@ class Directories:
         os.makedirs(work, 0o700)
         if self._files:
             record = f"{self._top}/{results.STAMPS}"
-            self._inputs = Inputs(self._sources(), record, self._spares)
+            self._inputs = Inputs(*self._sources(), record, self._spares)
             self._inputs.fill(work)
         self._work = work
 
-    def _sources(self) -> dict[str, str]:
+    def _sources(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the paths of the inputs by name, and of the changes to some of those."""
         sources = {os.path.normpath(name): os.path.realpath(path) for name, path in self._files.items()}
         if outside := [name for name in sources if name.partition("/")[0] in ("", ".", "..")]:
             raise FileSystemError(f"the name {outside[0]!r} leads outside the working directory")
-        if self._workdir:
-            sources[PROJECT] = sources.pop(os.path.normpath(self._workdir))
-        return sources
+        changes = {name: sources.pop(name + CHANGES) for name in list(sources) if name + CHANGES in sources}
+        for paths in (sources, changes):
+            if (workdir := os.path.normpath(self._workdir)) in paths:
+                paths[PROJECT] = paths.pop(workdir)
+        return sources, changes
 
     def _rename(self, name: str) -> None:
         work = f"{self._top}/{results.RUNNING}/{name}"

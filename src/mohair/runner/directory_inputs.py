@@ -2,7 +2,7 @@
 
 Each file is stamped with its inode and change time. No program can set that time, so a change is seen even if it keeps
 the size and the modification time. A copy that is found unchanged serves the next instance, and a large one is left as
-a spare for the next container, which checks it in the same way.
+a spare for the next container, which checks it in the same way, and gives it its own job's changes.
 """
 
 import fcntl
@@ -17,6 +17,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from mohair.runner.directory_source import Source, outermost
+from mohair.system.common import write_all
 from mohair.system.files import remove_tree
 
 # By directory, as "" or with a slash at its end, and then by name.
@@ -38,12 +40,12 @@ _LONGEST_TICK_S = 2.5
 class Inputs:
     """The copies in one working directory of `sources`, which are paths by name. Their stamps are saved in `record`.
 
-    No source is inside another, but for those beside the files of the `PROJECT`.
+    No source is inside another, but for those beside the files of the `PROJECT`. Some have `changes`.
     """
 
-    def __init__(self, sources: Mapping[str, str], record: str, spares: str) -> None:
+    def __init__(self, sources: Mapping[str, str], changes: Mapping[str, str], record: str, spares: str) -> None:
         self.stamps: Stamps = {}
-        self._sources = sources
+        self._sources = {name: Source(path, changes.get(name, "")) for name, path in sources.items()}
         self._record = record
         self._spares = spares
         self._can_clone = sys.platform == "linux"
@@ -58,8 +60,8 @@ class Inputs:
     def fill(self, top: str) -> None:
         """Put every input in an empty directory."""
         self.stamps, self._updates = {"": {}}, 0
-        if PROJECT in self._sources and not self._take_spare(top, PROJECT):
-            self._copy(top, os.listdir(self._sources[PROJECT]))
+        if (project := self._sources.get(PROJECT)) and not self._take_spare(top, PROJECT):
+            self._copy(top, PROJECT, [name for name, _ in project.entries("", project.original)])
         self.restore(top, self._leading[""])
 
     def restore(self, top: str, missing: Iterable[str]) -> None:
@@ -72,7 +74,7 @@ class Inputs:
                 self._stamp(top, path)
                 pending += self._leading[path]
             elif path not in self._sources or not self._take_spare(top, path):
-                self._copy(top, [path])
+                self._copy(top, self._source_name(path) or PROJECT, [path])
         self._save()
 
     def leave_spares(self, top: str) -> None:
@@ -99,7 +101,8 @@ class Inputs:
         spare = self._pool_of(name) / os.urandom(8).hex()
         spare.mkdir(0o700, parents=True)
         os.rename(path, spare / "copy")
-        (spare / "partial").write_text(json.dumps([stamp_of(os.lstat(spare / "copy")), stamps]))
+        source, stamp = self._sources[name], stamp_of(os.lstat(spare / "copy"))
+        (spare / "partial").write_text(json.dumps([stamp, stamps, _identity(source.changes), [*source.changed]]))
         os.rename(spare / "partial", spare / "stamps")
         others = set(Path(self._spares).glob("[0-9a-f]*")) - set(map(self._pool_of, self._sources))
         for pool in sorted(others, key=os.path.getmtime)[:-_OTHER_SOURCES_SPARED]:
@@ -110,7 +113,7 @@ class Inputs:
         for spare in self._pool_of(name).glob("*/stamps") if self._spares else ():
             try:
                 taken = spare.rename(spare.with_name("taken"))  # Only one container can.
-                stamp, stamps = json.loads(taken.read_bytes())
+                stamp, stamps, changes, changed = json.loads(taken.read_bytes())
                 if stamp_of(os.lstat(copy := spare.with_name("copy"))) != stamp:
                     continue
                 copy.rename(Path(top, name))
@@ -124,14 +127,26 @@ class Inputs:
             if stamps:
                 extra, missing = compare(top, self.stamps, name and f"{name}/")
                 discard(top, extra)
-                self._copy(top, missing)
+                source, prefix = self._sources[name], name and f"{name}/"
+                if changes != _identity(source.changes):
+                    missing = outermost([*missing, *(prefix + path for path in (*changed, *source.changed))])
+                    discard(top, missing)
+                    self._forget(missing)
+                self._copy(top, name, [path for path in missing if source.has(path.removeprefix(prefix))])
             return True
         return False
 
+    def _forget(self, paths: Iterable[str]) -> None:
+        """Drop the stamps of some paths, and of all that was under them."""
+        pending = list(paths)
+        while pending:
+            parent, name = _split(path := pending.pop())
+            self.stamps.get(parent, {}).pop(name, None)
+            pending += [f"{path}/{each}" for each in self.stamps.pop(f"{path}/", ())]
+
     def _pool_of(self, name: str) -> Path:
         """Return the directory for the spares of one source."""
-        status = os.lstat(source := self._sources[name])
-        identity = f"{source} {status.st_ino} {status.st_ctime_ns} {name == PROJECT}"
+        identity = f"{_identity(self._sources[name].original)} {name == PROJECT}"
         return Path(self._spares, hashlib.sha256(os.fsencode(identity)).hexdigest()[:32])
 
     def _source_name(self, path: str) -> str | None:
@@ -142,41 +157,50 @@ class Inputs:
             path = path.rpartition("/")[0]
         return path if path in self._sources else None
 
-    def _copy(self, top: str, paths: Iterable[str]) -> None:
-        """Copy some paths with all that is under them, keeping links, modes and times."""
-        pending, directories = [], []
-        for path in paths:
-            name = self._source_name(path) or PROJECT
-            pending.append((self._sources[name] + (path[len(name) :] if name else f"/{path}"), path))
+    def _copy(self, top: str, name: str, paths: Iterable[str]) -> None:
+        """Copy some paths of the source of this name, with all that is under them, keeping links, modes and times."""
+        source, start, directories = self._sources[name], len(name and f"{name}/"), []
+        pending = [(source.place_of(path[start:]), path) for path in paths]
         while pending:
-            source, path = pending.pop()
-            status, target = os.lstat(source), f"{top}/{path}"
+            place, path = pending.pop()
+            status, target = os.lstat(place), f"{top}/{path}"
             if stat.S_ISDIR(status.st_mode):
                 os.mkdir(target, 0o700)
                 self.stamps[f"{path}/"] = {}
                 directories.append((path, status))
-                pending += [(f"{source}/{name}", f"{path}/{name}") for name in os.listdir(source)]
+                pending += [(at, f"{path}/{each}") for each, at in source.entries(path[start:], place)]
             elif stat.S_ISLNK(status.st_mode):
-                os.symlink(os.readlink(source), target)
+                os.symlink(os.readlink(place), target)
                 self._stamp(top, path)
             elif stat.S_ISREG(status.st_mode):
-                self._copy_file(source, target, status)
+                self._copy_file(place, target, status)
                 self._stamp(top, path)
         for path, status in reversed(directories):
             _set_attributes(f"{top}/{path}", status, stat.S_IRWXU)
             self._stamp(top, path)
 
     def _copy_file(self, source: str, target: str, status: os.stat_result) -> None:
-        with open(source, "rb", 0) as original, open(target, "xb", 0) as copy:
-            if self._can_clone:
-                try:
-                    fcntl.ioctl(copy, _FICLONE, original.fileno())
-                except OSError:
-                    self._can_clone = False
-            while not self._can_clone and (block := original.read(min(status.st_size, _BLOCK_BYTES))):
-                while block:
-                    block = block[copy.write(block) :]
-            _set_attributes(copy.fileno(), status, stat.S_IWUSR)  # A node's cache is read-only.
+        original = os.open(source, os.O_RDONLY)
+        try:
+            copy = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            try:
+                self._copy_content(original, copy, status.st_size)
+                _set_attributes(copy, status, stat.S_IWUSR)  # A node's cache is read-only.
+            finally:
+                os.close(copy)
+        finally:
+            os.close(original)
+
+    def _copy_content(self, original: int, copy: int, size_bytes: int) -> None:
+        if self._can_clone:
+            try:
+                fcntl.ioctl(copy, _FICLONE, original)
+                return
+            except OSError:
+                self._can_clone = False
+        while size_bytes and (block := os.read(original, min(size_bytes, _BLOCK_BYTES))):
+            write_all(copy, block)
+            size_bytes -= len(block)
 
     def _stamp(self, top: str, path: str) -> None:
         (parent, name), stamp = _split(path), stamp_of(os.lstat(f"{top}/{path}"))
@@ -258,6 +282,11 @@ def has_room_for_spares(path: str | Path) -> bool:
 def retire(spares: Path) -> Path:
     """Rename a directory of spares, so that none is taken half removed, and return its new path."""
     return spares.rename(spares.with_name(RETIRED + os.urandom(8).hex()))
+
+
+def _identity(path: str) -> str:
+    """Tell a file in the node's cache from any other that has had its path."""
+    return f"{path} {(status := os.lstat(path)).st_ino} {status.st_ctime_ns}" if path else ""
 
 
 def _stamps_in(directory: str) -> dict[str, str]:

@@ -10,6 +10,7 @@ from contextlib import closing
 from mohair.model.results import is_selected
 from mohair.runner.directory_results import RUNNING, is_kept
 from mohair.runner.directory_tree import Entry, open_file, walk
+from mohair.system.tars import header, padding, portable
 
 PIECE_BYTES = 1 << 20
 
@@ -63,24 +64,19 @@ def _link(entry: Entry, ran_in: Iterable[str]) -> str:
 
 def _header(path: str, status: os.stat_result, link: str, with_data: bool, regions: Regions = ()) -> bytes:
     """Describe a member. A sparse file has only its `regions`, as in version 0.1 of GNU tar's format for those."""
-    member = tarfile.TarInfo(_portable(path))
-    member.type, member.linkname = _TYPES[stat.S_IFMT(status.st_mode)], _portable(link)
-    member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
-    size_bytes = status.st_size if member.isreg() else 0
-    member.size, member.uid = (size_bytes, 0) if with_data else (0, size_bytes)
-    if regions:
-        member.size = sum(length for _, length in regions)
-        member.pax_headers = {
-            "GNU.sparse.size": str(size_bytes),
-            "GNU.sparse.numblocks": str(len(regions)),
-            "GNU.sparse.map": ",".join(f"{offset},{length}" for offset, length in regions),
-        }
-    return member.tobuf(tarfile.PAX_FORMAT if regions else tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
-
-
-def _portable(name: str) -> str:
-    """Return the text that puts a name's own bytes in the tar, whatever the locale."""
-    return os.fsencode(name).decode(errors="surrogateescape")
+    kind, mode, modified_s = _TYPES[stat.S_IFMT(status.st_mode)], status.st_mode & 0o777, int(status.st_mtime)
+    size_bytes = status.st_size if kind == tarfile.REGTYPE else 0
+    if not regions:
+        size, uid = (size_bytes, 0) if with_data else (0, size_bytes)
+        return header(portable(path), kind, mode, size, modified_s, portable(link), uid)
+    member = tarfile.TarInfo(portable(path))
+    member.mode, member.mtime, member.size = mode, modified_s, sum(length for _, length in regions)
+    member.pax_headers = {
+        "GNU.sparse.size": str(size_bytes),
+        "GNU.sparse.numblocks": str(len(regions)),
+        "GNU.sparse.map": ",".join(f"{offset},{length}" for offset, length in regions),
+    }
+    return member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
 
 
 def _file(path: str, entry: Entry) -> Iterator[bytes]:
@@ -96,7 +92,7 @@ def _file(path: str, entry: Entry) -> Iterator[bytes]:
                     raise OSError(errno.ESTALE, "it shrank while it was being read", entry.path)
                 yield data
             written_bytes += length
-    yield bytes(-written_bytes % tarfile.BLOCKSIZE)
+    yield padding(written_bytes)
 
 
 def data_regions(descriptor: int, size_bytes: int) -> Regions:

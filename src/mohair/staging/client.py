@@ -10,7 +10,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,12 +43,13 @@ from mohair.staging.directory import (
 from mohair.staging.snapshots import snapshots_root
 from mohair.storage.base import FileSystem, Mounted
 from mohair.storage.opening import FileSystems
-from mohair.storage.trees import Member, largest_source_mib
+from mohair.storage.trees import largest_source_mib
 from mohair.system.common import uptime_s
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics, reports
 
 if TYPE_CHECKING:
+    from mohair.staging.content import Packing
     from mohair.staging.manager_stores import ManagerStores
 
 ROOT_VARIABLE = "MOHAIR_STAGING"
@@ -95,13 +96,13 @@ class Staging:
         file: LocalFile,
         copy: bool,
         progress: Callable[[str, int, int], None] | None,
-        members: Sequence[Member] = (),
+        packing: "Packing | None" = None,
     ) -> LocalFile:
         """Upload a file of this machine, unless the nodes share it and no `copy` is wanted.
 
-        Of a folder it takes everything, or only its `members` if those are given.
+        Of a folder it takes everything, or what `packing` says.
         """
-        from mohair.staging.content import Content
+        from mohair.staging.content import Content, Packing
 
         root = await self.root()
         mohair_only = file.kind is FileKind.ARCHIVE and file.path.lower().endswith((".bz2", ".xz"))
@@ -120,7 +121,7 @@ class Staging:
             if progress and not abandoned.is_set():
                 loop.call_soon_threadsafe(progress, os.path.basename(file.path), sent, size)
 
-        content = await in_thread(Content, file.path, file.kind, members, check)
+        content = await in_thread(Content, file.path, file.kind, packing or Packing(), check)
         try:
             snapshots, properties = self._snapshots(root), self._session.properties
             if root == MANAGERS:

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from mohair.config.discovery import default_state_dir
 from mohair.model.errors import InputError, MohairError
@@ -50,20 +50,44 @@ def members_of(path: str, chosen: Filter = EVERYTHING) -> list[Member]:
     return members
 
 
+def cost_bytes(members: Sequence[Member]) -> int:
+    """Say how much work some members are, as the size of one file that would take as long."""
+    return sum(member.size_bytes for member in members) + len(members) * _MEMBER_COST_BYTES
+
+
+def settled_ns() -> int:
+    """Return the time before which a file must have last changed, for any change from now on to show in its times."""
+    return time.time_ns() - round(_SETTLED_S * 1e9)
+
+
+def memo_for(key: str, prefix: str = "") -> Path:
+    return default_state_dir() / "digests/v1" / (prefix + hashlib.sha256(os.fsencode(key)).hexdigest()[:DIGEST_DIGITS])
+
+
+class Packing(NamedTuple):
+    """How to pack a folder: which `members`, if not all, and whether to `compress` them. `note` is told if it is."""
+
+    members: Sequence[Member] = ()
+    compress: bool = False
+    note: Callable[[str], None] | None = None
+
+
 class Content:
     """The bytes to upload for `path`, under a `name` that Hadoop accepts. Call `identify` first, and at last `close`.
 
     Its methods block, on any thread. They call `check` often, which may raise.
     """
 
-    def __init__(self, path: str, kind: FileKind, members: Sequence[Member], check: Callable[[], None]) -> None:
+    def __init__(self, path: str, kind: FileKind, packing: Packing, check: Callable[[], None]) -> None:
         self._is_folder = os.path.isdir(path)
         name = re.sub(r"[^\w.-]|^[._]", "-", os.path.basename(path), flags=re.ASCII)[-100:]
-        self.name, self.kind = (f"{name}.tar", FileKind.ARCHIVE) if self._is_folder else (name, kind)
+        suffix = ".tar.gz" if packing.compress else ".tar"
+        self.name, self.kind = (name + suffix, FileKind.ARCHIVE) if self._is_folder else (name, kind)
         self.digest, self.size_bytes = "", 0
-        self._path, self._members, self._check = path, members or members_of(path), check
-        self._is_settled = max(member.changed_ns for member in self._members) / 1e9 < time.time() - _SETTLED_S
-        self._memo = default_state_dir() / "digests/v1" / hashlib.sha256(os.fsencode(path)).hexdigest()[:DIGEST_DIGITS]
+        self._path, self._packing, self._check = path, packing, check
+        self._members = packing.members or members_of(path)
+        self._is_settled = max(member.changed_ns for member in self._members) < settled_ns()
+        self._memo = memo_for(path)
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
@@ -83,8 +107,7 @@ class Content:
 
     def identify(self) -> None:
         """Find `digest` and `size_bytes`."""
-        cost_bytes = sum(member.size_bytes + _MEMBER_COST_BYTES for member in self._members)
-        stamp = self._stamp() if self._is_settled and cost_bytes >= _WORTH_REMEMBERING_BYTES else ""
+        stamp = self._stamp() if self._is_settled and cost_bytes(self._members) >= _WORTH_REMEMBERING_BYTES else ""
         with suppress(OSError, ValueError):
             if stamp and (memo := re.fullmatch(rf"{stamp} (\w{{{DIGEST_DIGITS}}}) (\d+)", self._memo.read_text())):
                 self.digest, self.size_bytes = memo[1], int(memo[2])
@@ -96,7 +119,7 @@ class Content:
             content.update(chunk)
         self.digest = content.hexdigest()[:DIGEST_DIGITS]
         if stamp:
-            _remember(self._memo, f"{stamp} {self.digest} {self.size_bytes}")
+            remember(self._memo, f"{stamp} {self.digest} {self.size_bytes}")
 
     def chunks(self, report: Callable[[int, int], None]) -> Iterator[bytes]:
         """Yield the bytes, and raise if they are not those of `digest`. `report` is told how many of how many."""
@@ -126,7 +149,7 @@ class Content:
 
     def _stamp(self) -> str:
         """Return a digest of the members' names, sizes and times. No program can set the time of a change."""
-        stamp = hashlib.sha256()
+        stamp = hashlib.sha256(self.name.encode())
         for member in self._members:
             stamp.update(ascii(tuple(member)).encode())
         return stamp.hexdigest()
@@ -144,11 +167,15 @@ class Content:
             return self._file
 
     def _packed(self) -> IO[bytes]:
+        from mohair.storage.compression import gzip_pieces
         from mohair.storage.tar import tar_pieces
 
+        if self._packing.note:
+            self._packing.note(f"packing {self._path}")
+        pieces = tar_pieces(self._members)
         packed = tempfile.TemporaryFile(buffering=MIB)  # noqa: SIM115
         try:
-            for piece in tar_pieces(self._members):
+            for piece in gzip_pieces(pieces) if self._packing.compress else pieces:
                 self._check()
                 packed.write(piece)
             packed.flush()
@@ -161,7 +188,7 @@ class Content:
         return packed
 
 
-def _remember(memo: Path, text: str) -> None:
+def remember(memo: Path, text: str) -> None:
     """Save a digest, and forget those that are old. It only saves time, so it may fail."""
     with suppress(OSError):
         default_state_dir().mkdir(0o700, parents=True, exist_ok=True)

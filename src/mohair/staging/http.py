@@ -19,7 +19,7 @@ from mohair.staging.tickets import DIGEST, NAME, Right, Ticket
 
 SMALL_FILE_MIB = 64
 
-_PIECE_BYTES = MIB // 4
+_PIECE_BYTES = MIB // 2
 _PATH = re.compile(rf"{tickets.PREFIX}([\w.-]+)(?:/cache/({DIGEST})/{NAME}|/files/({DIGEST}/)?({NAME}))?", re.ASCII)
 _HEADERS = [(b"content-type", b"application/octet-stream"), (b"x-content-type-options", b"nosniff")]
 
@@ -98,11 +98,14 @@ class StagingHttp:
     ) -> None:
         upload = await asyncio.to_thread(self._store.begin, folder, size_bytes)
         try:
-            more = True
+            more, arrived = True, bytearray()
             while more:
                 message = await receive()
-                await asyncio.to_thread(upload.add, message.get("body", b""))
+                arrived += message.get("body", b"")
                 more = message.get("more_body", False)
+                if len(arrived) >= _PIECE_BYTES or not more:
+                    await asyncio.to_thread(upload.add, bytes(arrived))
+                    arrived.clear()
             await asyncio.to_thread(commit, upload)
         finally:
             await asyncio.shield(asyncio.to_thread(self._store.end, upload))

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 from mohair.model.errors import InputError
 from mohair.model.units import MIB
 from mohair.storage.trees import PACKER, Member
+from mohair.system.tars import header, padding, portable
 
 
 def tar_pieces(members: Iterable[Member]) -> Iterator[bytes]:
     """Yield the archive's bytes. A file is taken at the length that it has when it is reached, unless it has gone."""
     for member in members:
         if not (stat.S_ISREG(member.mode) and member.path):
-            yield _header(member, len(member.data), 0) + member.data + _padding(len(member.data))
+            yield _header(member, len(member.data), 0) + member.data + padding(len(member.data))
             continue
         try:
             descriptor = os.open(member.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -28,22 +29,16 @@ def tar_pieces(members: Iterable[Member]) -> Iterator[bytes]:
                     raise InputError(f"cannot ship {member.path}: it changed while it was being read")
                 left -= len(piece)
                 yield piece
-            yield _padding(status.st_size)
+            yield padding(status.st_size)
         finally:
             os.close(descriptor)
     yield bytes(tarfile.RECORDSIZE)
 
 
 def _header(member: Member, size_bytes: int, modified_s: int) -> bytes:
-    info = tarfile.TarInfo(member.name or ".")
-    info.size, info.mtime, info.mode, info.linkname = size_bytes, modified_s, member.mode & 0o777 | 0o400, member.link
-    info.uname = PACKER
+    kind, mode = tarfile.REGTYPE, member.mode & 0o777 | 0o400
     if stat.S_ISDIR(member.mode):
-        info.type, info.mode = tarfile.DIRTYPE, info.mode | 0o700
+        kind, mode = tarfile.DIRTYPE, mode | 0o700
     elif stat.S_ISLNK(member.mode):
-        info.type = tarfile.SYMTYPE
-    return info.tobuf(tarfile.GNU_FORMAT)
-
-
-def _padding(size_bytes: int) -> bytes:
-    return bytes(-size_bytes % tarfile.BLOCKSIZE)
+        kind = tarfile.SYMTYPE
+    return header(portable(member.name or "."), kind, mode, size_bytes, modified_s, portable(member.link), owner=PACKER)

@@ -37,6 +37,7 @@ from mohair.staging import tickets
 from mohair.storage.base import Entry, FileSystem
 from mohair.system import sandbox
 from mohair.system.accounts import Account
+from mohair.system.common import reuse_large_blocks
 from mohair.wire.errors import printable
 from mohair.wire.tokens import HDFS_DELEGATION
 
@@ -52,6 +53,7 @@ _failed: set[str] = set()  # Stores that are tried last, since a dead machine ta
 
 
 def main() -> None:
+    reuse_large_blocks()
     atexit.register(Path(os.environ["HADOOP_TOKEN_FILE_LOCATION"]).unlink, True)  # Only a killed agent lets us exit.
     if (_conf() / "ssl-client.xml").exists():
         with suppress(MohairError):  # The store that it names may be outside the sandbox.

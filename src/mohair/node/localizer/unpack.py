@@ -24,6 +24,7 @@ from mohair.node.localizer.downloads import FrameKind
 from mohair.storage.trees import MAX_MEMBERS, PACKER, Member, Tree
 
 _BLOCK_BYTES = 4096
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _FILE_MODE = 0o500  # As in Hadoop. Being executable also makes up for the modes that a zip lacks.
 
 
@@ -48,7 +49,7 @@ def inside(root: Path, name: str) -> Path:
 
 def load_decoders() -> None:
     """Import the archive modules now, since a thread that is acting as a user may not be able to read them."""
-    for name in ("tarfile", "zipfile", "gzip", "bz2", "lzma", "encodings.cp437"):
+    for name in ("tarfile", "zipfile", "gzip", "bz2", "lzma", "encodings.cp437", "mohair.system.tars"):
         with suppress(ImportError):
             import_module(name)
 
@@ -184,10 +185,13 @@ class Unpacker:
     def _untar(self, source: Path, target: Path) -> None:
         import tarfile
 
+        from mohair.system.tars import QuickTarInfo, content_of
+
         target.mkdir(0o700)
         folders: dict[str, Path] = {}  # Those that have been checked. A directory is never replaced.
-        with tarfile.open(source) as archive:
-            for entry in archive:
+        with tarfile.open(source, tarinfo=QuickTarInfo) as archive:
+            while entry := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # Or it would remember a million.
                 folder, _, last = entry.name.rpartition("/")
                 if last in ("", ".", "..") or not folder:
                     path = str(inside(target, entry.name))
@@ -202,8 +206,8 @@ class Unpacker:
                 elif entry.islnk():
                     self._clear_path(path)
                     os.link(inside(target, entry.linkname), path, follow_symlinks=False)
-                elif entry.isfile() and (stream := archive.extractfile(entry)):
-                    self._write(stream, path)
+                elif entry.isfile():
+                    self._write(content_of(archive, entry), path)
                     with suppress(OverflowError):  # By its time, make and Python know what they need not build again.
                         os.utime(path, (entry.mtime, entry.mtime))
                 if entry.uname == PACKER and (entry.isfile() or entry.isdir()) and path != str(target):
@@ -224,8 +228,12 @@ class Unpacker:
         self._write_blocks(path, iter(lambda: stream.read(MIB), b""))
 
     def _write_blocks(self, path: Path | str, blocks: Iterable[bytes]) -> None:
-        self._clear_path(path)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _FILE_MODE)
+        self._count_entry()
+        try:
+            descriptor = os.open(path, _CREATE, _FILE_MODE)
+        except FileExistsError:
+            os.unlink(path)
+            descriptor = os.open(path, _CREATE, _FILE_MODE)
         try:
             for block in blocks:
                 self.written_bytes += len(block)
