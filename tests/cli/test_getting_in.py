@@ -68,7 +68,7 @@ def test_piped_input_arrives_whole_and_no_faster_than_it_is_read(mohair, tmp_pat
         os.set_blocking(run.stdin.fileno(), False)
         while sent < len(data) and select.select([], [run.stdin], [], 0.3)[1]:
             sent += os.write(run.stdin.fileno(), data[sent : sent + (1 << 16)])
-        assert sent < 5 << 20
+        assert sent < 7 << 20
         (tmp_path / "done").touch()
         os.set_blocking(run.stdin.fileno(), True)
         assert run.communicate(data[sent:])[0].split()[0].decode() == hashlib.sha256(data).hexdigest()

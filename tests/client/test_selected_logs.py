@@ -8,7 +8,8 @@ import pytest
 from mohair import Job, connect
 from mohair.client import AsyncClusterClient
 from mohair.client.cluster import session_of
-from mohair.logs import selected
+from mohair.logs import own_disk, selected
+from mohair.logs.follower import RpcLogReader
 from mohair.logs.index import HEADING
 from mohair.logs.instances import Selection
 from mohair.logs.sources import RemoteLogs
@@ -84,6 +85,26 @@ def test_no_more_is_read_than_is_wanted(job, read, monkeypatch, wanted, tail, mo
     sizes = []
     intercept(monkeypatch, lambda data: sizes.append(len(data)) or data)
     assert len(read(job, wanted, tail)) <= sum(sizes) <= most_bytes
+
+
+@pytest.mark.parametrize(("between_calls_s", "calls"), [(1000, 2), (0, 6)])
+def test_the_local_clusters_backlog_comes_from_the_disk_between_calls(
+    job, shared_cluster, monkeypatch, between_calls_s, calls
+):
+    async def counted(self, container, *arguments):
+        asked.append(container)
+        return await ask(self, container, *arguments)
+
+    asked, ask, directory = [], RpcLogReader._ask, directories_of(shared_cluster, job)[0]
+    monkeypatch.setattr(RpcLogReader, "_ask", counted)
+    monkeypatch.setattr(own_disk, "_BETWEEN_CALLS_S", between_calls_s)
+    (directory / "stdout").rename(directory.parent / "aside")
+    (directory / "stdout").write_bytes(data := random.randbytes(5 << 20))
+    with shared_cluster.client() as cluster:
+        chunks = [each for each in cluster.logs(job) if str(each.container) == directory.name]
+    (directory.parent / "aside").rename(directory / "stdout")
+    assert b"".join(each.data for each in chunks if each.file == "stdout") == data
+    assert asked.count(chunks[0].container) == calls
 
 
 def test_a_node_that_fails_midway_is_waited_for_and_then_named(job, read, monkeypatch):

@@ -143,7 +143,8 @@ def test_a_second_submission_sends_only_its_changes_and_misses_none(either_conf,
         assert [run().logs("stdout").split() for _ in "12"] == [["1", "a", "gone", "large"]] * 2
         rewrite(top / "a", b"2 ")
         (top / "gone").unlink()
-        assert (app := run()).logs("stdout").split() == ["2", "a", "large"]
+        app = run()
+        assert app.logs("stdout").split() == ["2", "a", "large"]
         assert packed == [4, 3]
         rewrite(top / "large", bytes(2 << 20))
         (again := app.rerun()).wait(timeout=100)

@@ -39,4 +39,4 @@ def test_a_damaged_header_or_a_short_file_is_refused():
     with pytest.raises(tarfile.ReadError, match="bad checksum"):
         first_of(b"N" + data[1:], QuickTarInfo)
     with tarfile.open(None, "r:", io.BytesIO(data)) as tar, pytest.raises(tarfile.ReadError, match="end of data"):
-        content_of(tar, tar.next())
+        content_of(tar, tar.next()).read(9)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from mohair.cli.terminal import note
 from mohair.model.job_reports import PASSED_SIGNALS, Outcome
 from mohair.model.records import FinalStatus
-from mohair.system.common import write_all
+from mohair.system.common import write_all, write_output
 
 KILL_TIMEOUT_S = 5.0
 
@@ -97,7 +97,7 @@ class Console:
             self.show_progress("")
         try:
             if stream not in self._muted:
-                write_all(_DESCRIPTORS[stream], data)
+                write_output(_DESCRIPTORS[stream], data)
                 self._recent = (self._recent + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         except OSError as error:
             self._muted.add(stream)

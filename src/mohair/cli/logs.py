@@ -109,6 +109,6 @@ async def _print_json(batches: AsyncIterator[list[Piece]]) -> bool:
 async def _write(data: bytes) -> None:
     """Write on another thread, so that reading goes on, and so that nodes have their replies read during a pager."""
     from mohair.net.threads import in_thread
-    from mohair.system.common import write_all
+    from mohair.system.common import write_output
 
-    await in_thread(write_all, 1, data)
+    await in_thread(write_output, 1, data)

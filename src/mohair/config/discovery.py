@@ -47,6 +47,7 @@ TOKEN_FILE = "cluster.token"  # Beside the client files of a login, or of a loca
 TOKEN_VARIABLE = "HADOOP_TOKEN_FILE_LOCATION"
 CONF_VARIABLES = ("YARN_CONF_DIR", "HADOOP_CONF_DIR")
 RUNNING_FILE = "running.json"
+LOGS_DIRECTORY = "logs"  # Of containers, unless their nodes are given others.
 STOPPING_FILE = f"{RUNNING_FILE}.last"  # Its name while the cluster stops.
 
 _BRIEF_OUTAGE_S = 30.0

@@ -17,7 +17,7 @@ from mohair.model.errors import InputError, MohairError
 from mohair.model.tunnels import WINDOW_BYTES, Control, Open, Purpose, Terminal, TunnelReply
 from mohair.net.tasks import abandon
 from mohair.net.threads import in_thread
-from mohair.system.common import write_all
+from mohair.system.common import PIPE_BYTES, widen_pipe, write_output
 
 _LOOK_S = 0.1  # How often a terminal's size is looked at. A signal would reach only the main thread.
 _SILENT_S = 5.0
@@ -140,7 +140,9 @@ def _read_soon() -> bytes | None:
     with suppress(BlockingIOError):
         while piece := os.read(0, WINDOW_BYTES - len(data)):
             data += piece
-            # A pipe gives 64 KiB at most, and its writer needs a moment to fill it again. Keys are sent at once.
+            if len(piece) == PIPE_BYTES:
+                widen_pipe(0)
+            # A pipe's writer needs a moment to fill it again. Keys are sent at once.
             if len(piece) < _FLOOD_BYTES or len(data) == WINDOW_BYTES or not _has_input(_REFILL_S):
                 break
         return bytes(data)
@@ -152,4 +154,4 @@ def _has_input(wait_s: float) -> bool:
 
 
 async def _write_own(stream: int, data: bytes) -> None:
-    await in_thread(write_all, stream + 1, data)
+    await in_thread(write_output, stream + 1, data)

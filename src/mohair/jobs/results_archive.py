@@ -31,15 +31,15 @@ def archive_pieces(
             layout.add(member.container, member.of)
         elif len(member.parts) == 1:
             layout.add_name(member.parts[0])
-    piece = bytearray()
+    parts, size_bytes = list[bytes](), 0
     for member in filter(is_carried, members(None, True)):
         if member.parts and (place := layout.place(member.container, member.of)) is not None:
             for data in _entry("/".join((top, *place, *member.parts)), member):
-                piece += data
-                if len(piece) >= MIB:
-                    yield bytes(piece)
-                    piece.clear()
-    yield bytes(piece) + bytes(2 * tarfile.BLOCKSIZE)
+                parts.append(data)
+                if (size_bytes := size_bytes + len(data)) >= MIB:
+                    yield b"".join(parts)
+                    parts, size_bytes = [], 0
+    yield b"".join([*parts, bytes(2 * tarfile.BLOCKSIZE)])
 
 
 def is_carried(member: Member) -> bool:

@@ -143,7 +143,7 @@ class LogFiles:
 
     def read_file(self, container: ContainerId, name: str, offset: int, length: int) -> bytes:
         """Read part of a file, or nothing if it cannot be read."""
-        if length >= MIB:
+        if length > _TAIL_BYTES:
             self._being_read.add(str(container.application))
         with suppress(OSError), self._opened(container) as directory:
             return _read_part(directory, name, offset, length)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from mohair.logs.index import INDEX
+from mohair.logs.own_disk import OwnDisk
 from mohair.model import records
 from mohair.model.errors import MohairError, UnreachableError, YarnError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
@@ -170,10 +171,18 @@ class RpcLogReader:
     grace_s = 0.0
 
     def __init__(self, session: Session) -> None:
+        self.disk = OwnDisk(session)
         self._session = session
         self._pool = ChannelPool(calls.LOGS, _CONNECTIONS)
 
     async def read(self, container: ContainerId, node: NodeId, offsets: Mapping[str, int], wait_s: float) -> Read:
+        return await self.disk.read(
+            lambda files: (files.read(container, offsets, self.read_bytes), False),
+            lambda: self._ask(container, node, offsets, wait_s),
+            lambda read: sum(len(chunk.data) for chunk in read[0]) >= self.read_bytes,
+        )
+
+    async def _ask(self, container: ContainerId, node: NodeId, offsets: Mapping[str, int], wait_s: float) -> Read:
         request = pb.ReadLogsRequest(
             container=basics.container_id(container),
             cursors=[pb.LogPiece(file=os.fsencode(file), offset=offset) for file, offset in offsets.items()],

@@ -139,7 +139,8 @@ class _Ranges:
         self._reader.close()
 
     async def _list(self, container: ContainerReport) -> _Listed:
-        logs = RemoteLogs(container.id, container.node, container.state is not ContainerState.COMPLETE, self._reader)
+        is_running = container.state is not ContainerState.COMPLETE
+        logs = RemoteLogs(container.id, container.node, is_running, self._reader, self._reader.disk)
         if not (files := {file.name: file for file in (await logs.files()).values()}):
             await self._reader.read(container.id, container.node, {}, 0)  # Only this says why, if the disk fails.
         # It is read after the files were measured, and so describes all of that.

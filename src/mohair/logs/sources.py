@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mohair.logs.files import LogFile, LogFiles
+from mohair.logs.own_disk import OwnDisk
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.text import visible
 from mohair.net.tasks import read_ahead
@@ -75,13 +76,21 @@ class RemoteLogs(ContainerLogs):
     """Logs that a node in another process serves over RPC."""
 
     nodes: NodeCaller
+    disk: OwnDisk | None = None
 
     async def _list(self) -> list[LogFile]:
         files = (await self._ask(pb.LogFilesRequest())).files
         return [LogFile(os.fsdecode(file.name), file.size_bytes, file.modified_ms) for file in files]
 
     async def read(self, name: str, offset: int, length: int) -> bytes:
-        return (await self._ask(pb.LogFilesRequest(file=os.fsencode(name), offset=offset, length=length))).data
+        async def by_node() -> bytes:
+            return (await self._ask(pb.LogFilesRequest(file=os.fsencode(name), offset=offset, length=length))).data
+
+        if not self.disk:
+            return await by_node()
+        return await self.disk.read(
+            lambda files: files.read_file(self.container, name, offset, length), by_node, lambda got: len(got) == length
+        )
 
     async def _ask(self, request: pb.LogFilesRequest) -> pb.LogFilesResponse:
         request.container.CopyFrom(basics.container_id(self.container))

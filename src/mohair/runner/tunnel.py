@@ -9,11 +9,11 @@ from functools import partial
 
 from mohair.model.tunnels import WINDOW_BYTES, Read, TunnelReply, Write
 from mohair.runner.children import Children
-from mohair.system.common import reuse_large_blocks
+from mohair.system.common import PIPE_BYTES, reuse_large_blocks, widen_pipe
 
 Answer = Callable[[TunnelReply], object]
 
-_READ_BYTES = 1 << 16
+_READ_BYTES = WINDOW_BYTES // 2
 _LAST_BYTES = 3 << 20  # More than a window and a pipe hold.
 
 
@@ -110,6 +110,8 @@ class Tunnel:
             return False
         except OSError:  # That is how a terminal ends, and a connection that is reset.
             data = b""
+        if len(data) == PIPE_BYTES:
+            widen_pipe(self._outputs[stream])
         if not data:
             self._close(self._outputs.pop(stream))
         elif self._copy:
@@ -119,6 +121,8 @@ class Tunnel:
 
     def _give_input(self) -> None:
         if self.sink is not None and self._unwritten:
+            if len(self._unwritten) > PIPE_BYTES:
+                widen_pipe(self.sink)
             try:
                 del self._unwritten[: os.write(self.sink, self._unwritten)]
             except BlockingIOError:

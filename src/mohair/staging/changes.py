@@ -8,10 +8,10 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import DecodeError, convert, to_builtins
 
@@ -23,9 +23,6 @@ from mohair.net.threads import in_thread
 from mohair.staging.client import Staging, without_ticket
 from mohair.staging.content import Packing, cost_bytes, memo_for, remember, settled_ns
 from mohair.storage.trees import Member
-
-if TYPE_CHECKING:
-    from mohair.client.files import Progress
 
 _WORTH_IT_BYTES = 16 * MIB
 _MOST_CHANGED = 0.1
@@ -39,7 +36,11 @@ class _Copy(NamedTuple):
 
 
 async def add_folder(
-    staging: Staging, application: ApplicationId, path: str, packing: Packing, progress: "Progress | None"
+    staging: Staging,
+    application: ApplicationId,
+    path: str,
+    packing: Packing,
+    progress: Callable[[str, int, int], None] | None,
 ) -> tuple[LocalFile, LocalFile | None]:
     """Stage a folder's members, and return a copy of it, and the changes that bring that up to date if it needs any."""
     folder, members = LocalFile(path, 0), packing.members

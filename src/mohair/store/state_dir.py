@@ -16,6 +16,7 @@ from mohair.config.discovery import (
     CLIENT_ADDRESS,
     HOSTNAME,
     LOCAL_MARK,
+    LOGS_DIRECTORY,
     LOOPBACK,
     RUNNING_FILE,
     STOPPING_FILE,
@@ -81,7 +82,7 @@ class StateDir:
         self.database = path / "state.db"
         self.log = path / "cluster.log"
         self.audit_log = path / "audit.log"
-        self.container_logs = path / "logs"
+        self.container_logs = path / LOGS_DIRECTORY
         self.node_files = path / "node-files"
         self.results = path / "job-results"
         self.secret = path / "cluster.secret"

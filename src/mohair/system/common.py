@@ -16,6 +16,7 @@ from mohair.model.units import MIB
 NOBODY = -1
 
 # What another process of this interpreter may need, in order to start and to find Mohair.
+PIPE_BYTES = 64 << 10  # What one holds at first.
 PYTHON_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
@@ -93,6 +94,21 @@ def write_all(descriptor: int, data: bytes) -> None:
             import select
 
             select.select([], [descriptor], [])
+
+
+def write_output(descriptor: int, data: bytes) -> None:
+    """Like `write_all`, to a standard stream, which may be a pipe that a flood is about to go through."""
+    if len(data) > PIPE_BYTES:
+        widen_pipe(descriptor)
+    write_all(descriptor, data)
+
+
+def widen_pipe(descriptor: int) -> None:
+    """Let a pipe hold a megabyte, so that its ends need not wake each other sixteen times for that. Only Linux can."""
+    import fcntl
+
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 @functools.cache

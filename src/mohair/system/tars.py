@@ -1,11 +1,10 @@
 """Writes and reads the usual members of a tar several times as fast as `tarfile`, which is left all that is unusual."""
 
-import io
 import os
 import struct
 import tarfile
 import zlib
-from typing import IO, Self
+from typing import IO, Self, cast
 
 _NAME_BYTES = 100
 _OCTAL_LIMIT, _SHORT_OCTAL_LIMIT = 8**11, 8**7
@@ -14,7 +13,6 @@ _FIELDS = struct.Struct("100s7sx7sx7sx11sx11sx6s2xc100s8s32s32s")
 _USUAL = (tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE)
 _BLANK_CHECKSUM = b" " * 8
 _ADLER_MODULUS = 65521
-_SMALL_BYTES = 1 << 20
 
 
 def header(
@@ -76,12 +74,28 @@ class QuickTarInfo(tarfile.TarInfo):
 
 def content_of(tar: tarfile.TarFile, info: tarfile.TarInfo) -> IO[bytes]:
     """Open a member that is a plain file."""
-    if info.sparse is not None or info.size > _SMALL_BYTES:
-        content = tar.extractfile(info)
-        assert content
-        return content
-    assert tar.fileobj
-    tar.fileobj.seek(info.offset_data)
-    if len(data := tar.fileobj.read(info.size)) != info.size:
-        raise tarfile.ReadError("unexpected end of data")
-    return io.BytesIO(data)
+    content = _Content(tar, info) if info.sparse is None else tar.extractfile(info)
+    return cast(IO[bytes], content)
+
+
+class _Content:
+    """The bytes of a member that has no holes, with `read`, `seek` and `tell`. It has no buffer to copy them into."""
+
+    def __init__(self, tar: tarfile.TarFile, info: tarfile.TarInfo) -> None:
+        self._file, self._info, self._at = cast(IO[bytes], tar.fileobj), info, 0
+
+    def read(self, size_bytes: int) -> bytes:
+        if (size_bytes := min(size_bytes, self._info.size - self._at)) <= 0:
+            return b""
+        self._file.seek(self._info.offset_data + self._at)
+        if len(data := self._file.read(size_bytes)) != size_bytes:
+            raise tarfile.ReadError("unexpected end of data")
+        self._at += size_bytes
+        return data
+
+    def seek(self, offset: int) -> int:
+        self._at = offset
+        return offset
+
+    def tell(self) -> int:
+        return self._at

@@ -10,6 +10,7 @@ from mohair.logs.files import LogFile
 from mohair.logs.hadoop import formats, framing
 from mohair.logs.hadoop.aggregated import AggregatedLogs
 from mohair.logs.hadoop.node_web import WebNode
+from mohair.logs.own_disk import OwnDisk
 from mohair.logs.sources import RemoteLogs
 from mohair.model.capabilities import Capability
 from mohair.model.errors import AuthenticationError, UnsupportedCallError
@@ -77,7 +78,8 @@ async def on_node(session: Session, container: ContainerReport, has_ended: bool)
 
 
 async def _through_manager(session: Session, container: ContainerReport, has_ended: bool) -> list[Found]:
-    logs = RemoteLogs(container.id, container.node, container.state is not ContainerState.COMPLETE, _Relay(session))
+    is_running = container.state is not ContainerState.COMPLETE
+    logs = RemoteLogs(container.id, container.node, is_running, _Relay(session), OwnDisk(session))
     node = file_name(container.node) if has_ended else str(container.node)
 
     async def text(name: str, file: LogFile, size: int | None) -> AsyncIterator[bytes]:

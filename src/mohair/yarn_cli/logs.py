@@ -18,7 +18,7 @@ from mohair.model.records import ContainerReport
 from mohair.model.units import MIB
 from mohair.net.session import Session
 from mohair.net.threads import in_thread
-from mohair.system.common import write_all
+from mohair.system.common import PIPE_BYTES, write_output
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics, reports
 from mohair.yarn_cli import java, log_files
@@ -29,7 +29,6 @@ from mohair.yarn_cli.java import FAILED, complain, say
 from mohair.yarn_cli.log_files import Found, file_name
 
 _SIZE_LIMIT_MIB = 10_240
-_LARGE_BYTES = 64 << 10
 
 
 class _RefusedError(Exception):
@@ -227,11 +226,11 @@ async def _print(search: _Search, flags: Flags) -> None:
                 out = opened.enter_context((of_node / str(file.container)).open("wb"))
             last = file.container
             async for piece in file.text(size):
-                if len(piece) < _LARGE_BYTES:
+                if len(piece) <= PIPE_BYTES:
                     out.write(piece)
                 else:  # The next pieces arrive meanwhile, however long a pager takes over this one.
                     out.flush()
-                    await in_thread(write_all, out.fileno(), piece)
+                    await in_thread(write_output, out.fileno(), piece)
     if not last:
         nothing = f"Can not find any log file matching the pattern: {java.listed(asked)} for the application: "
         raise _RefusedError(
