@@ -25,10 +25,6 @@ UNSUPPORTED = {
         "testDistributedShellResourceProfiles": "It needs resource profiles",
         "testDSShellWithCustomLogPropertyFile": "It needs an unset $CLASSPATH not to expand to nothing",
     },
-    "org.apache.hadoop.yarn.client.cli.TestYarnCLI": dict.fromkeys(
-        ("testGetQueueInfoPreemptionEnabled", "testGetQueueInfoOverrideIntraQueuePreemption"),
-        "It needs preemption inside a queue",
-    ),
 }
 
 _JAVA_OPTIONS = ("--add-opens=java.base/java.lang=ALL-UNNAMED", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")

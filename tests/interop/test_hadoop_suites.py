@@ -10,7 +10,7 @@ PASSING = {
     AMRM_CLIENT: 47,
     "org.apache.hadoop.yarn.client.api.impl.TestAMRMClientPlacementConstraints": 3,
     "org.apache.hadoop.yarn.client.api.impl.TestYarnClient": 38,
-    "org.apache.hadoop.yarn.client.cli.TestYarnCLI": 37,
+    "org.apache.hadoop.yarn.client.cli.TestYarnCLI": 39,
     "org.apache.hadoop.yarn.client.TestNoHaRMFailoverProxyProvider": 4,
     "org.apache.hadoop.yarn.applications.unmanagedamlauncher.TestUnmanagedAMLauncher": 2,
     "org.apache.hadoop.yarn.client.api.impl.TestOpportunisticContainerAllocationE2E": 4,

@@ -65,9 +65,10 @@ class NaiveSearch:
         self.withheld, self.withheld_named = NOTHING, []
 
     def run(self, reserved):
+        self.cursor, self.partition.first_slot = self.partition.first_slot, 0
         if self.root.pending_mib or self.partition.gang_reservation or self.partition.queue_gang_reservations:
             placer = Placer(self.accounting, self.backfill, self.partition)  # This step remembers nothing.
-            placer.begin(self.granted)
+            placer.begin(self.granted, slot=self.cursor)
             placer.serve_preempted_for()
             self.cursor = placer._cursor
         for node in reserved:
@@ -121,11 +122,16 @@ class NaiveSearch:
             apps = [each for leaf in leaves for each in sorted(leaf.apps, key=lambda a: policy.rank_borrower(a, label))]
             asks = [ask for each in apps for ask in each.asks]
             kept = self.partition.gang_reservation.room if self.partition.gang_reservation else {}
-            found = [(ask, node) for ask in asks if not ask.for_master for node in self.anywhere(ask, kept)]
-            if not found:
+            if not any(self.try_lending(ask, kept) for ask in asks if not ask.for_master):
                 return
-            ask, node = found[0]
-            self.grant(ask, node, self.accounting.app_partition(ask.app_partition.app, label))
+
+    def try_lending(self, ask, kept):
+        for node in self.anywhere(ask, kept)[:1] if ask.closed or may_go_anywhere(self.accounting, ask) else ():
+            borrower = self.accounting.app_partition(ask.app_partition.app, self.partition.label)
+            if self.policy.may_borrow(borrower):
+                self.grant(ask, node, borrower)
+                return True
+        return False
 
     def nodes(self, cursor):
         """Those that are neither reserved nor cordoned, going round from a slot."""
@@ -220,21 +226,38 @@ class NaiveSearch:
 
     def anywhere(self, ask, kept):
         nodes = [node for node in self.open_nodes(self.cursor) if self.accepts(ask, node, kept)]
-        if ask.size.named:
+        if ask.size.named and self.policy.packs(ask):
             nodes.sort(key=lambda node: (node.named.get(ask.size.named[0][0]), node.slot))
         return nodes
 
     def try_node(self, ask, must_trade):
         kept, usable = self.backfill.room_against(ask.app_partition), self.nodes(0)
         near = nearby(self.accounting, ask) if ask.preferred else ()
+        if not (self.policy.fills_preferred or ask.closed):
+            near = [node for node in near if ask.names(node) and ask not in [each.ask for each in node.assignments]]
         nodes = [node for node in near if node in usable and self.accepts(ask, node, kept)]
         if may_go_anywhere(self.accounting, ask):
             nodes += self.anywhere(ask, kept)
-        if nodes:
-            if must_trade:
-                self.accounting.trim_reservations(ask, len(ask.reservations) - 1)
-            self.grant(ask, nodes[0], ask.app_partition)
-        return bool(nodes)
+        if not nodes or (must_trade and not self.policy.may_trade(ask)):
+            return False
+        if must_trade:
+            self.accounting.trim_reservations(ask, len(ask.reservations) - 1)
+        elif self.reserves_on_the_way(ask, nodes[0]):
+            return self.try_reserving(ask)
+        self.grant(ask, nodes[0], ask.app_partition)
+        return True
+
+    def reserves_on_the_way(self, ask, found):
+        policy = self.policy
+        roomy = [node for node in self.open_nodes(0) if node.mib >= ask.size.memory_mib]
+        if ask.count <= max(len(ask.reservations) + 1, len(roomy)) or not policy.may_reserve(ask):
+            return False
+        if ask.rule or self.partition.gang_reservation or (ask.size.named and policy.packs(ask)):
+            return False
+        if policy.reserves_only_named(ask) or ask.names(found) or not may_go_anywhere(self.accounting, ask):
+            return False
+        usable = [node for node in self.offered() if self.sizing.fits(ask.size, node.capacity) and ask.permits(node)]
+        return bool(usable) and not self.sizing.fits(ask.size, usable[0].free)
 
     def try_reserving(self, ask):
         offered, first = self.offered(), self.partition.gang_reservation

@@ -30,7 +30,8 @@ A walk makes at most one grant, since each grant changes who is next. `place` re
    also be within the limit on masters. The answer is a `TryResult`. After `QUEUE_FULL`, which only Capacity gives,
    nobody later in the leaf is tried, and the room that the leaf has is withheld from later queues.
 3. Where (`allocator.placer`). An ask goes to a node that it prefers, and after a short wait to its rack or anywhere.
-   "Anywhere" is the next node with room after the one that got the last grant. For GPUs it is the tightest fit.
+   "Anywhere" is the next node with room after the one that got the last grant. For GPUs it is the tightest fit,
+   where the policy `packs`. Under Capacity and Fair a node without room that is passed may be reserved first.
 4. If no node has room, the policy may keep some, or small containers would take every gap for ever.
 
 There are four ways of keeping room.

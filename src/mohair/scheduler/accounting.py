@@ -226,6 +226,8 @@ class Accounting:
     def release(self, assignment: Assignment) -> None:
         self._leave_node(assignment)
         self.charge_app(assignment, -1)
+        if assignment.ask.for_master and self.policy.starts_after_master:
+            assignment.app_partition.partition.first_slot = assignment.node.slot + 1
         self.cache.note_release(assignment)
 
     def release_workers(self, assignments: Sequence[Assignment]) -> None:

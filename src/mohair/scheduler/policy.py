@@ -48,10 +48,16 @@ class Policy(ABC):
     keeps_priority_order = True
     # Containers go to one node after another, rather than filling each.
     spreads = True
+    # GPUs are packed for any master, and not only for Mohair's jobs and for asks that name a model.
+    packs_for_masters = True
+    # An ask fills the hosts that it prefers, and then their racks, rather than taking one container on each host.
+    fills_preferred = True
     # Whether nodes are reserved at all, whether that counts towards use, and whether a full node may be reserved.
     reserves_nodes = False
     charges_reservations = False
     reserves_full_nodes = False
+    # When a master has ended, the search begins after its node, whose heartbeat has just brought that news.
+    starts_after_master = False
     # An ask that finds no node gets a starvation reservation: room is kept for it as for a gang.
     reserves_for_starving = False
     has_labels = False
@@ -190,6 +196,18 @@ class Policy(ABC):
     def user_ceiling(self, app_part: AppPartition) -> Limit | None:
         """The highest that the user's limit can ever be."""
         return None
+
+    def may_borrow(self, borrower: AppPartition) -> bool:
+        """Whether its user's limit lets an application have more of what is idle under a non-exclusive label."""
+        return True
+
+    def packs(self, ask: PendingAsk) -> bool:
+        """Whether an ask for a named resource, such as GPUs, goes where the least is free and not to the next node."""
+        return self.packs_for_masters or ask.app_partition.app.is_job or bool(ask.gpu_model)
+
+    def may_trade(self, ask: PendingAsk) -> bool:
+        """Whether an ask that is at a limit may give up a node reservation for room elsewhere."""
+        return True
 
     def could_reserve(self, ask: PendingAsk) -> bool:
         """Whether `may_reserve` may come true of an ask while nothing changes in its own application."""

@@ -174,6 +174,7 @@ class Partition:
         self.gangs: dict[Gang, None] = {}  # Longest waiting first.
         self.has_limits = False  # Whether any queue or user may have less than all of it.
         self.gang_leaves: dict[QueuePartition, None] = {}  # Those in which they wait.
+        self.first_slot = 0  # Where the next search begins.
         self.gang_reservation: GangReservation | None = None
         self.queue_gang_reservations: list[GangReservation] = []
         self.reservations: dict[Resource, dict[Assignment, None]] = {}  # Of nodes: by size, oldest first.

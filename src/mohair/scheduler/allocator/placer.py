@@ -6,6 +6,7 @@ as a real one does.
 
 from collections.abc import Callable
 
+from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.accounting import TAGGED_GANG, Accounting
 from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import Backfill, left_beside
@@ -31,24 +32,29 @@ class Placer:
         self._granted: list[Assignment] = []
         self._cursor = 0  # The slot of the next node to try.
 
-    def begin(self, granted: list[Assignment], limit: int = AMPLE) -> None:
-        """Start a pass at the first node, or go on with one that was suspended. Its grants are added to `granted`."""
-        self._granted, self._limit, self._cursor = granted, limit, self._cursor if self.is_suspended else 0
+    def begin(self, granted: list[Assignment], limit: int = AMPLE, slot: int = 0) -> None:
+        """Start a pass at a slot, or go on with one that was suspended. Its grants are added to `granted`."""
+        self._granted, self._limit, self._cursor = granted, limit, self._cursor if self.is_suspended else slot
         self.is_suspended = False
 
     def grant_one(self, ask: PendingAsk, must_trade: bool) -> bool:
-        """Grant one container. One that `must_trade` gives up a node reservation for it."""
+        """Grant one container, or reserve a node on the way. One that `must_trade` gives up a node reservation."""
         if ask.size.memory_mib >= self.ceiling_mib and not ask.preferred:  # For Fair's churn at load 1.2.
             return False
         kept = self._backfill.room_against(ask.app_partition) if self.partition.gang_reservation else None
         if ask.is_plain and not kept:
-            node = self._nodes.find(ask.size, self._cursor, None)
+            node = self._anywhere(ask, None)
         else:
             node = self._find(ask, self._acceptor(ask, kept or {}))
         if not node:
             return False
         if must_trade:
+            if not self._policy.may_trade(ask):
+                return False
             self._accounting.trim_reservations(ask, len(ask.reservations) - 1)
+        elif node.slot != self._cursor and (passed := self._passed_to_reserve(ask, node, ask.count)):
+            self._reserve(ask, passed)
+            return True
         self._grant(ask, node, ask.app_partition)
         return True
 
@@ -56,7 +62,7 @@ class Placer:
         """Grant up to so many containers of a plain ask, and charge the queues once for them all."""
         count, max_count, app_part = 0, min(max_count, self._limit - len(self._granted)), ask.app_partition
         if self._policy.spreads or self._accounting.assignment_limit:
-            while count < max_count and self.charge_next_node(ask):
+            while count < max_count and self.charge_next_node(ask, ask.count - count):
                 count += 1
         else:  # Each search would find the same node again, until it was full.
             while count < max_count and (node := self._nodes.find(ask.size, self._cursor, None)):
@@ -68,9 +74,11 @@ class Placer:
             self._accounting.charge_ask(ask, app_part, count)
         return count > 0
 
-    def charge_next_node(self, ask: PendingAsk) -> bool:
-        """Begin a grant to a plain ask. The caller is to charge the queues and the ask."""
+    def charge_next_node(self, ask: PendingAsk, wanted: int) -> bool:
+        """Begin a grant to a plain ask, unless it is to reserve a node first. The caller charges its queues and it."""
         if (node := self._nodes.find(ask.size, self._cursor, None)) is None:
+            return False
+        if node.slot != self._cursor and self._passed_to_reserve(ask, node, wanted):
             return False
         self._granted.append(self._accounting.charge_node(ask, node, ask.app_partition, None))
         self._cursor = node.slot + self._policy.spreads
@@ -103,9 +111,15 @@ class Placer:
     def lend(self, ask: PendingAsk) -> bool:
         """Grant one container here to an ask of another partition."""
         kept = self.partition.gang_reservation.room if self.partition.gang_reservation else {}
-        if node := self._nodes.find(ask.size, self._cursor, self._acceptor(ask, kept)):
-            self._grant(ask, node, self._accounting.app_partition(ask.app_partition.app, self.partition.label))
-        return node is not None
+        if not (ask.closed or may_go_anywhere(self._accounting, ask)):
+            return False
+        if not (node := self._anywhere(ask, self._acceptor(ask, kept))):
+            return False
+        borrower = self._accounting.app_partition(ask.app_partition.app, self.partition.label)
+        if not self._policy.may_borrow(borrower):
+            return False
+        self._grant(ask, node, borrower)
+        return True
 
     def reserve_node(self, ask: PendingAsk) -> bool:
         """Reserve the first node that the ask could use once more of it is free."""
@@ -122,8 +136,7 @@ class Placer:
                 continue
             # One that has room was refused for another reason, which waiting will not cure.
             if self._sizing.fits(ask.size, node.capacity) and ask.permits(node) and not nodes.has_room(node, ask.size):
-                self._accounting.reserve(ask, node)
-                self._cursor = node.slot + 1
+                self._reserve(ask, node)
                 return True
         return False
 
@@ -138,13 +151,13 @@ class Placer:
     def serve_preempted_for(self) -> None:
         """Offer the room of each victim that has ended to the application that it was preempted for."""
         preempted_for = self._policy.preempted_for
-        owed: dict[tuple[SchedulerNode, AppPartition], int] = {}
+        owed: dict[tuple[SchedulerNode, AppPartition], Resource] = {}
         for victim in [each for each in preempted_for if each not in each.node.assignments]:
             key = victim.node, preempted_for.pop(victim)
-            owed[key] = owed.get(key, 0) + victim.size.memory_mib
-        for (node, app_part), owed_mib in owed.items():
-            while owed_mib > 0 and (ask := self._next_on(node, app_part)):
-                owed_mib -= ask.size.memory_mib
+            owed[key] = owed.get(key, NOTHING) + victim.size
+        for (node, app_part), left in owed.items():
+            while left != NOTHING and (ask := self._next_on(node, app_part)):
+                left = excess(left, ask.size)
                 self._grant(ask, node, app_part)
 
     def _next_on(self, node: SchedulerNode, app_part: AppPartition) -> PendingAsk | None:
@@ -211,10 +224,41 @@ class Placer:
     def _find(self, ask: PendingAsk, accept: Callable[[SchedulerNode], bool]) -> SchedulerNode | None:
         """A node that the ask prefers, or else any, once it has waited long enough."""
         if ask.preferred:
+            one_each = not (self._policy.fills_preferred or ask.closed)
             for node in nearby(self._accounting, ask):
+                if one_each and (not ask.names(node) or any(each.ask is ask for each in node.assignments)):
+                    continue
                 if not (node.is_reserved or node.cordoned) and self._nodes.has_room(node, ask.size) and accept(node):
                     return node
-        return self._nodes.find(ask.size, self._cursor, accept) if may_go_anywhere(self._accounting, ask) else None
+        return self._anywhere(ask, accept) if may_go_anywhere(self._accounting, ask) else None
+
+    def _anywhere(self, ask: PendingAsk, accept: Callable[[SchedulerNode], bool] | None) -> SchedulerNode | None:
+        if ask.size.named and self._policy.packs(ask):
+            return self._nodes.tightest(ask.size, accept)
+        return self._nodes.find(ask.size, self._cursor, accept)
+
+    def _passed_to_reserve(self, ask: PendingAsk, found: SchedulerNode, wanted: int) -> SchedulerNode | None:
+        """The node without room that Hadoop would have offered before the one found, if the ask would reserve it.
+
+        Its last container would give that up again, so none is reserved where all that are `wanted` have a node.
+        """
+        policy, nodes, size = self._policy, self._nodes, ask.size
+        if not policy.reserves_nodes or len(ask.reservations) + 1 >= wanted or not policy.may_reserve(ask):
+            return None
+        if ask.rule or self.partition.gang_reservation or (size.named and policy.packs(ask)):
+            return None
+        for node in nodes.available(self._cursor, only_open=not policy.reserves_full_nodes):
+            if node is found or nodes.has_memory_on(wanted, size):
+                return None
+            if self._sizing.fits(size, node.capacity) and ask.permits(node):
+                if nodes.has_room(node, size) or policy.reserves_only_named(ask) or ask.names(found):
+                    return None
+                return node if may_go_anywhere(self._accounting, ask) else None
+        return None
+
+    def _reserve(self, ask: PendingAsk, node: SchedulerNode) -> None:
+        self._accounting.reserve(ask, node)
+        self._cursor = node.slot + 1
 
     def _acceptor(self, ask: PendingAsk, kept: Room) -> Callable[[SchedulerNode], bool]:
         """The test of whether the ask may use a node that has room for it."""

@@ -63,9 +63,10 @@ class Search:
         """
         partition, nodes, placer, root = self._partition, self._partition.nodes, self._placer, self._root
         had_nothing, self._had_nothing = self._had_nothing, False
+        first_slot, partition.first_slot = partition.first_slot, 0
         if not (root.pending_mib or partition.gang_reservation or partition.queue_gang_reservations):
             return True
-        placer.begin(granted, limit)
+        placer.begin(granted, limit, first_slot)
         if self._policy.preempted_for:
             placer.serve_preempted_for()
         for node in freed:

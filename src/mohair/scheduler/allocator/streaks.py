@@ -63,7 +63,7 @@ class Streaks:
         ask = streak.ask
         if ask.size.memory_mib > room_mib or ask.size.vcores > room_vcores:
             is_served = False
-        elif is_served := self._placer.charge_next_node(ask):
+        elif is_served := self._placer.charge_next_node(ask, streak.wanted):
             self._accounting.charge_first_queues(leaf, ask.size)
             streak.wanted -= 1
             if len(ask.reservations) > streak.wanted:

@@ -239,9 +239,9 @@ class FreeIndex(Generic[N]):
         return count + 1
 
     def find(self, size: Resource, start: int, accept: Callable[[N], bool] | None) -> N | None:
-        """The first open node with room, going round from slot `start`. For named resources, the tightest fit."""
+        """The first open node with room, going round from slot `start`."""
         if size.named:
-            return self._tightest(size, accept)
+            return self._first_with_named(size, start, accept)
         marks = self._memory.marks_by_amount.get(size.memory_mib) or self._memory.at_least(size.memory_mib)
         with_vcores = self._vcores.at_least(size.vcores) if size.vcores > 1 and self.sizing.counts_vcores else None
         begin, end = start, len(marks)
@@ -276,6 +276,10 @@ class FreeIndex(Generic[N]):
             nodes = (self._slots[slot] for slot in _marked(self._memory.at_least(size.memory_mib)))
         return (node for node in nodes if node and self.has_room(node, size))
 
+    def has_memory_on(self, count: int, size: Resource) -> bool:
+        """Whether so many open nodes have the memory for a size."""
+        return self._memory.at_least(size.memory_mib).count(1) >= count
+
     def available(self, start: int, only_open: bool) -> Iterator[N]:
         """The available nodes, going round from slot `start`."""
         marks = self._open if only_open else self._available
@@ -284,9 +288,18 @@ class FreeIndex(Generic[N]):
                 if node := self._slots[begin - 1]:
                     yield node
 
-    def _tightest(self, size: Resource, accept: Callable[[N], bool] | None) -> N | None:
+    def tightest(self, size: Resource, accept: Callable[[N], bool] | None) -> N | None:
         """The node with the least free of the first named resource, so that a job that needs a whole node finds one."""
-        for slots in self._slots_with(size.named):
+        return self._first_of(self._slots_with(size.named), size, accept)
+
+    def _first_with_named(self, size: Resource, start: int, accept: Callable[[N], bool] | None) -> N | None:
+        fitting = sum(self._slots_with(size.named))
+        later = fitting >> start << start
+        return self._first_of([later, fitting - later], size, accept)
+
+    def _first_of(self, groups: list[int], size: Resource, accept: Callable[[N], bool] | None) -> N | None:
+        """The first open node with room in some groups of slots, each of which has a bit for each."""
+        for slots in groups:
             while slots:
                 slot = (slots & -slots).bit_length() - 1
                 slots &= slots - 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from itertools import islice, pairwise
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError
@@ -20,6 +21,7 @@ from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingA
 from mohair.scheduler.tree import Tree
 
 PREFIX = "yarn.scheduler.capacity."
+_OLDEST = 64  # So many of a leaf's applications are looked at for one that is ahead of another.
 
 
 class Figures:
@@ -54,6 +56,8 @@ def _weight(names: Collection[str], weights: Mapping[str, float]) -> float:
 class Capacity(Policy):
     name = "CapacityScheduler"
     blocks_in_order = True
+    packs_for_masters = False
+    starts_after_master = True
     reserves_nodes = True
     charges_reservations = True
     has_labels = True
@@ -220,7 +224,9 @@ class Capacity(Policy):
             figures.user_ceilings[weight] = self._user_ceiling(app_part)
         return figures.user_ceilings[weight]
 
-    def limit_for_user(self, app_part: AppPartition, extra: Resource = NOTHING) -> Resource:
+    def limit_for_user(
+        self, app_part: AppPartition, extra: Resource = NOTHING, cap: Resource | None = None
+    ) -> Resource:
         """What the application's user may have in its leaf, given who else is active there and `extra` more use."""
         queue, weights = app_part.leaf, spec_of(app_part.leaf).user_weights
         # An unmet ask under any label makes a user active. So does a master that is kept back, beside one that runs.
@@ -232,7 +238,7 @@ class Capacity(Policy):
         weight = _weight(waiting, weights) + _weight(others, weights)
         is_divided = spec_of(queue).user_limit_percent < 100
         queue_use = self._consumed(app_part, extra) if is_divided else queue.used + extra
-        return self._weighted(app_part, self._user_share(queue, queue_use, in_use, weight or 1))
+        return self._weighted(app_part, self._user_share(queue, queue_use, in_use, weight or 1, cap))
 
     def _consumed(self, app_part: AppPartition, extra: Resource = NOTHING) -> Resource:
         """The use of an application's leaf, as users' limits count it: their dominant shares, of every resource."""
@@ -258,6 +264,31 @@ class Capacity(Policy):
 
     def may_reserve(self, ask: PendingAsk) -> bool:
         return True
+
+    def may_trade(self, ask: PendingAsk) -> bool:
+        """One reservation must cover its user's excess, and Hadoop's search must not end at an earlier application.
+
+        Unlike Hadoop's, an ask with a reservation for each of its containers always may, so no master is stuck.
+        """
+        own, leaf = ask.app_partition, ask.app_partition.leaf
+        if ask.count <= len(ask.reservations):
+            return True
+        if (limit := self.user_limit(own)) and not self.tree.sizing.fits(limit.used - limit.limit, ask.size):
+            return False
+        bound = leaf.ancestry[-1].maximum
+        for above, queue in pairwise(reversed(leaf.ancestry)):
+            bound = self._lesser(leaf, queue.maximum, self._rounded_down(bound - above.used + queue.used))
+        is_full, rank = not self._is_less(leaf, leaf.used, bound), self.rank_app(own)
+        return not any(
+            is_full or (each.asks and not limit and not self.user_limit(each))
+            for each in islice(leaf.apps, _OLDEST)
+            if each.app.admitted and not each.reservation_count and self.rank_app(each) < rank
+        )
+
+    def may_borrow(self, borrower: AppPartition) -> bool:
+        """Users divide what they borrow as they do their own queue's room, but `user-limit-factor` does not apply."""
+        limit = self.limit_for_user(borrower, cap=borrower.partition.nodes.capacity)
+        return not self._is_less(borrower.leaf, limit, borrower.user.used)
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
         rack = max(self._own.node_locality_delay, 0)
@@ -335,7 +366,12 @@ class Capacity(Policy):
         )
 
     def _user_share(
-        self, queue: QueuePartition, queue_use: Resource, active_use: Resource | None, active_weight: float
+        self,
+        queue: QueuePartition,
+        queue_use: Resource,
+        active_use: Resource | None,
+        active_weight: float,
+        cap: Resource | None = None,
     ) -> Resource:
         """A user's limit: an equal part of what the active have, at least the minimum percent, and at most the cap.
 
@@ -347,7 +383,7 @@ class Capacity(Policy):
         wanted = current if active_use is None else active_use + minimum
         equal = wanted if active_weight == 1 else wanted.scaled(1 / active_weight, math.ceil)
         floor = current if percent == 100 else current.scaled(percent).scaled(0.01, math.ceil)
-        return self._rounded_up(self._lesser(queue, self._greater(queue, equal, floor), figures.user_cap))
+        return self._rounded_up(self._lesser(queue, self._greater(queue, equal, floor), cap or figures.user_cap))
 
     def _weighted(self, app_part: AppPartition, limit: Resource) -> Resource:
         weight = spec_of(app_part.leaf).user_weights.get(app_part.user.name, 1)

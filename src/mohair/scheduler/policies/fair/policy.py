@@ -45,6 +45,8 @@ class Fair(Policy):
     """
 
     name = "FairScheduler"
+    packs_for_masters = False
+    starts_after_master = True
     reserves_nodes = True
     reserves_full_nodes = True
     limits_moves = True
@@ -58,6 +60,7 @@ class Fair(Policy):
         self._total = NOTHING
         self._total_mib = self._total_vcores = 1.0  # To divide by.
         self._max_reservations = 0
+        self.fills_preferred = min(own.node_locality_threshold, own.rack_locality_threshold) >= 0
         self.user_max_running = own.user_max_running_apps
         self.starvation = Starvation(self, own.preemption) if own.preemption else None
         if own.preemption:
@@ -200,9 +203,9 @@ class Fair(Policy):
         return ask.app_partition.reservation_count >= self._max_reservations
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
-        thresholds = self._own.node_locality_threshold, self._own.rack_locality_threshold
-        if min(thresholds) < 0:
+        if not self.fills_preferred:
             return 0, 0
+        thresholds = self._own.node_locality_threshold, self._own.rack_locality_threshold
         rack, anywhere = (int(min(threshold, 1) * HEARTBEAT_MS) for threshold in thresholds)
         return rack, rack + anywhere
 

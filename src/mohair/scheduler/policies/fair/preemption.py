@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 from mohair.model.queues import NO_LABEL, FairPreemption, FairQueue
 from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.scheduler.policies.fair.alike import Alike, Since
+from mohair.scheduler.policy import Limit
 from mohair.scheduler.preemption import for_gang, pending, reserving_in, together
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, Assignment, Gang, PendingAsk, Queue, QueuePartition, SchedulerNode
@@ -27,6 +28,7 @@ class FairPolicy(Protocol):
     def favoured(self, leaf: QueuePartition) -> AppPartition | None: ...
     def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool: ...
     def is_below_share(self, app_part: AppPartition, used: Resource) -> bool: ...
+    def maximum_against(self, app_part: AppPartition, extra: Resource) -> Limit | None: ...
     def is_owed(self, queue: QueuePartition, extra: Resource) -> bool: ...
 
 
@@ -134,7 +136,7 @@ class Starvation:
 
     def _choose(self, root: QueuePartition, lacking: dict[AppPartition, Resource]) -> "_Choice":
         choice = _Choice(self._policy, root)
-        for app_part, amount in lacking.items():
+        for app_part, amount in sorted(lacking.items(), key=lambda each: each[1].memory_mib):  # As Hadoop does.
             owed = (gang for gang in app_part.gangs.values() if self._policy.is_owed(app_part.leaf, gang.total))
             if amount != NOTHING and (gang := next(owed, None)):
                 choice.make_room_for_gang(gang)
@@ -171,11 +173,12 @@ class _Choice:
         """Choose victims on one node for one container of the ask. False if no node has enough."""
         app_part = ask.app_partition
         like_any_other = ask.is_plain and not app_part.reservation_count and not self._can_spare(app_part)
+        limit = self._policy.maximum_against(app_part, ask.size)
         for masters_too in (False, True):
-            kind = ask.size if like_any_other else ask, masters_too
+            kind = ask.size if like_any_other and not limit else ask, masters_too
             for at in range(self._passed.get(kind, 0), len(self._nodes)):
                 node = self._nodes[at]
-                if ask.permits(node) and (found := self._on(node, ask, masters_too)) is not None:
+                if ask.permits(node) and (found := self._on(node, ask, masters_too, limit)) is not None:
                     self._take(found, node, ask)
                     return True
                 self._passed[kind] = at + 1
@@ -223,15 +226,23 @@ class _Choice:
             return False
         return not self._policy.is_below_share(app_part, app_part.used - self._lost[app_part] - also_lost - victim.size)
 
-    def _on(self, node: SchedulerNode, ask: PendingAsk, masters_too: bool) -> list[Assignment] | None:
-        """The victims that would make room for the ask on this node, or None if there are not enough."""
-        room = node.free + self._gained[node]
+    def _on(
+        self, node: SchedulerNode, ask: PendingAsk, masters_too: bool, limit: Limit | None
+    ) -> list[Assignment] | None:
+        """The victims that would make room for the ask on this node, or None if there are not enough.
+
+        Where a queue's maximum is the `limit`, a node's free room is of no use, and victims must be under that queue.
+        """
+        room = excess(node.free + self._gained[node], NOTHING)
         if node.reservation and node.reservation.app_partition is not ask.app_partition:
-            room -= node.reservation.size
+            room = excess(room, node.reservation.size)
         found: list[Assignment] = []
         lost: defaultdict[AppPartition, Resource] = defaultdict(Resource)
         others = [each for each in node.assignments if each.app_partition is not ask.app_partition]
         candidates = [each for each in others if self._can_spare(each.app_partition)]
+        if limit and ask.size.fits_in(room):
+            room = NOTHING
+            candidates = [each for each in candidates if limit.queue in each.app_partition.leaf.ancestry]
         for victim in sorted(candidates, key=lambda each: (each.for_master, each.gang is not None, -each.serial)):
             if ask.size.fits_in(room) or (victim.for_master and not masters_too):
                 break
