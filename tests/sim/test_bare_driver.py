@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from mohair.model.errors import InvalidResourceRequestError
+from mohair.scheduler.engine import Scheduler
 from mohair.sim import inputs, replay
 from mohair.sim.bare_driver import BareDriver
 from mohair.sim.master_driver import MasterDriver
@@ -48,6 +50,17 @@ def compare(files, monkeypatch, seed, like):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_results_are_the_same(files, monkeypatch, seed, like):
     compare(files, monkeypatch, seed, like)
+
+
+def test_a_job_that_is_refused_while_its_tasks_run_gives_back_their_room(files, monkeypatch):
+    def refuse_later(scheduler, app, asks, *_):
+        if app.id.number == 1 and asks[0].key.allocation_id:
+            raise InvalidResourceRequestError("too many")
+
+    monkeypatch.setattr(Scheduler, "check_volume", refuse_later)
+    refused = job("refused", task(5), task(100, 8), task(1, request_delay=10_000), kind="dag")
+    results = files.play(refused, job("next", task(10, 9), at=1))
+    assert (results["refused"].reason, results["next"].end_s) == ("too many", 20)
 
 
 @pytest.mark.long

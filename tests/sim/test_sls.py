@@ -184,3 +184,13 @@ def test_anything_gives_a_trace_or_our_own_error(files, content):
 def test_a_task_that_is_written_unlike_the_first_is_read_as_it_is(files, odd, expected):
     tasks = [{"container.type": kind, "container.duration.ms": ms} for kind, ms in (("map", 1), ("reduce", 2))]
     assert durations(files.read({"job.tasks": [*tasks, odd]}).jobs[0]) == expected
+
+
+@pytest.mark.parametrize("chunk", [40, 97, 1 << 18])
+def test_jobs_need_not_go_on_being_one_to_a_line(files, monkeypatch, chunk):
+    monkeypatch.setattr("mohair.sim.traces.source._CHUNK", chunk)
+    a, b, c, d = (json.dumps(job(name)) for name in "abcd")
+    text = f"{a}\r\n\n{b}\n{c} {d}\n{json.dumps(job('e'), indent=1)}\n"
+    assert [each.id for each in files.read(text).jobs] == list("abcde")
+    with pytest.raises(InputError, match="line 4: job f"):
+        files.read(f"{a}\n\n{b}\n{json.dumps(job('f', task(0)))}\n")

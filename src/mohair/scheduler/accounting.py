@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, add_multiple
 from mohair.scheduler.indexes.ranking import Ranking
 from mohair.scheduler.indexes.user_ranking import UserRanking, UsersMembers
 from mohair.scheduler.policy import Policy
@@ -344,16 +344,17 @@ class Accounting:
             _add_named([app_part, app_part.user, *app_part.leaf.ancestry], size * times)
 
     def _add_reservation(self, reservation: Assignment, sign: int) -> None:
-        app_part, size = reservation.app_partition, reservation.size * sign
+        app_part, size = reservation.app_partition, reservation.size
         charged = size if self.policy.charges_reservations else NOTHING
+        mib, vcores = sign * charged.memory_mib, sign * charged.vcores
         app_part.reservation_count += sign
         app_part.user.reservation_count += sign
-        app_part.reserved += size
-        self._add_to_user(app_part, charged.memory_mib, charged.vcores)
-        self.charge_queues(app_part.leaf, charged.memory_mib, charged.vcores)
+        app_part.reserved = add_multiple(app_part.reserved, size, sign)
+        self._add_to_user(app_part, mib, vcores)
+        self.charge_queues(app_part.leaf, mib, vcores)
         self.cache.invalidate_app(app_part)
         if charged.named:
-            _add_named([app_part.user, *app_part.leaf.ancestry], charged)
+            _add_named([app_part.user, *app_part.leaf.ancestry], charged * sign)
         reservation.node.is_reserved = sign > 0
         app_part.partition.nodes.reindex(reservation.node)
 

@@ -23,7 +23,7 @@ class LiveJob:
 
     `attempt` is None while it has no registered master. `running` has the task that each container runs, and
     `queued` those of them that wait on their nodes, with when each got there.
-    `BareDriver` has its workers in `unfetched` and `bare` instead.
+    `BareDriver` has instead the fields from `unfetched` to `last_end_ms`.
     """
 
     def __init__(self, number: int, job: TraceJob, app: Application, gauge: Gauge) -> None:
@@ -36,7 +36,9 @@ class LiveJob:
         self.running: dict[ContainerId, tuple[TaskGroup, int]] = {}
         self.queued: dict[ContainerId, tuple[Container, int]] = {}
         self.unfetched: list[Assignment] = []
-        self.bare: dict[Assignment, None] = {}
+        self.bare: dict[Assignment, int] = {}
+        self.untold = 0
+        self.last_end_ms = -1
         self.start_ms: int | None = None
         self.over = False
         self.restarts = 0

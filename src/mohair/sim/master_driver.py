@@ -161,13 +161,15 @@ class MasterDriver:
             self._handle_losses(live, answer.allocation)
 
     def _start_tasks(self, live: LiveJob, granted: Sequence[Container]) -> None:
-        plan, exits, reports_at = live.plan, self._exits, self._timing.task_reported
+        plan, exits, durations_ms = live.plan, self._exits, []
         start_ms = self._note_starts(live, len(granted))
         for container in granted:
             group = plan.groups[container.key.allocation_id]
             task = group.take()
             live.running[container.id] = group, task
-            end_ms = reports_at(container.node.port, start_ms, group.tasks.durations_ms[task])
+            durations_ms.append(group.tasks.durations_ms[task])
+        ends_ms = self._timing.tasks_reported((each.node.port for each in granted), start_ms, durations_ms)
+        for container, end_ms in zip(granted, ends_ms, strict=True):
             (exits.get(end_ms) or self._plan_exits(end_ms)).append((live, container.id))
 
     def _note_starts(self, live: LiveJob, count: int) -> int:

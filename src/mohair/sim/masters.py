@@ -1,7 +1,7 @@
 """What each kind of master asks for, and when. These know nothing of the manager."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 
 from mohair.model.requests import Ask, AskKey
@@ -29,6 +29,12 @@ class TaskGroup:
         self.next += 1
         return self.next - 1
 
+    def take_many(self, count: int) -> Sequence[int]:
+        if self.again:
+            return [self.take() for _ in range(count)]
+        self.next += count
+        return range(self.next - count, self.next)
+
     def put_back(self, task: int) -> None:
         self.again = self.again or deque()
         self.again.append(task)
@@ -51,6 +57,7 @@ class MasterModel:
     """
 
     restarts_whole = False
+    heeds_each_end = False  # Or else `finish_many` may be told of them when the last has come.
 
     def __init__(self, job: TraceJob) -> None:
         gang = "gang" if self.restarts_whole else ""
@@ -68,7 +75,10 @@ class MasterModel:
 
     def finish(self, group: TaskGroup, task: int) -> bool:
         """Note that a task has finished, and return whether the master now has something to do."""
-        self.unfinished -= 1
+        return self.finish_many(1)
+
+    def finish_many(self, count: int) -> bool:
+        self.unfinished -= count
         return not self.unfinished
 
     def lose(self, group: TaskGroup, task: int) -> None:
@@ -123,6 +133,8 @@ class DagMaster(MasterModel):
 class StreamMaster(MasterModel):
     """A master that asks again for each task that ends, until the job's end."""
 
+    heeds_each_end = True
+
     def finish(self, group: TaskGroup, task: int) -> bool:
         self.lose(group, task)
         return True
@@ -142,6 +154,8 @@ class GangMaster(MasterModel):
 
 class RecordedMaster(MasterModel):
     """A master that asks for each group a delay after so many of its tasks have ended, and lingers after the last."""
+
+    heeds_each_end = True
 
     def __init__(self, job: RecordedJob) -> None:
         super().__init__(job)

@@ -21,22 +21,29 @@ class Levels(NamedTuple):
     waiting_jobs: float = 0
 
 
+class _Reading(NamedTuple):
+    levels: tuple[int, ...]
+    offsets: tuple[int, ...]
+
+
 class Gauge:
     """One queue's `Levels`, as integers.
 
-    The integral of one up to any time is its level times that time, less its offset.
+    The integral of one up to any time is its level times that time, less its offset. `readings` has one for the start
+    of each step, and it is the same object for as long as nothing changes, so that an idle queue costs little.
     """
 
-    __slots__ = ("_levels", "_offsets", "integrals")
+    __slots__ = ("_levels", "_offsets", "_reading", "readings")
 
     def __init__(self, past_steps: int) -> None:
         self._levels = [0] * len(Levels._fields)
         self._offsets = self._levels.copy()
-        self.integrals = [self._levels.copy()] * past_steps
+        self._reading: _Reading | None = None
+        self.readings = [self.read()] * past_steps
 
     def hold(self, memory_mib: int, vcores: int, gpus: int, containers: int, now_ms: int) -> None:
         """Add to what the queue holds, or take from it. It is written out, since it runs twice for every container."""
-        levels, offsets = self._levels, self._offsets
+        levels, offsets, self._reading = self._levels, self._offsets, None
         levels[0] += memory_mib
         offsets[0] += memory_mib * now_ms
         levels[1] += vcores
@@ -58,12 +65,14 @@ class Gauge:
         self.hold(sign * mib, sign * vcores, sign * gpus, sign * len(sizes), now_ms)
 
     def count_jobs(self, running: int, waiting: int, now_ms: int) -> None:
+        self._reading = None
         for which, change in (4, running), (5, waiting):
             self._levels[which] += change
             self._offsets[which] += change * now_ms
 
-    def integral(self, at_ms: int) -> list[int]:
-        return [level * at_ms - offset for level, offset in zip(self._levels, self._offsets, strict=True)]
+    def read(self) -> _Reading:
+        self._reading = self._reading or _Reading(tuple(self._levels), tuple(self._offsets))
+        return self._reading
 
 
 class Meter:
@@ -87,11 +96,11 @@ class Meter:
             self.step_ms *= 2
             self._marks = (self._marks + 1) // 2
             for gauge in self._gauges.values():
-                del gauge.integrals[1::2]
+                del gauge.readings[1::2]
         while (at_ms := self.start_ms + self._marks * self.step_ms) <= now_ms:
             self._marks += 1
             for gauge in self._gauges.values():
-                gauge.integrals.append(gauge.integral(at_ms))
+                gauge.readings.append(gauge.read())
         self.next_ms = at_ms
 
     def close(self, end_ms: int) -> dict[str, list[Levels]]:
@@ -99,11 +108,22 @@ class Meter:
         self.advance(end_ms)
         if self.next_ms - self.step_ms < end_ms or self._marks == 1:
             for gauge in self._gauges.values():
-                gauge.integrals.append(gauge.integral(end_ms))
-        return {queue: self._averages(gauge.integrals) for queue, gauge in sorted(self._gauges.items())}
+                gauge.readings.append(gauge.read())
+        return {queue: self._averages(gauge.readings, end_ms) for queue, gauge in sorted(self._gauges.items())}
 
-    def _averages(self, integrals: Sequence[list[int]]) -> list[Levels]:
-        return [
-            Levels(*((after - before) / self.step_ms for before, after in zip(*pair, strict=True)))
-            for pair in pairwise(integrals)
-        ]
+    def _averages(self, readings: Sequence[_Reading], end_ms: int) -> list[Levels]:
+        averages: list[Levels] = []
+        steady: _Reading | None = None  # The reading that held all through the last step.
+        for step, (before, after) in enumerate(pairwise(readings)):
+            from_ms = self.start_ms + step * self.step_ms
+            to_ms = from_ms + self.step_ms
+            if after is steady and to_ms <= end_ms:
+                averages.append(averages[-1])
+                continue
+            to_ms, steady = min(to_ms, end_ms), after if after is before else None
+            areas = [
+                new_level * to_ms - new_offset - (level * from_ms - offset)
+                for level, offset, new_level, new_offset in zip(*before, *after, strict=True)
+            ]
+            averages.append(Levels(*[area / self.step_ms for area in areas]))
+        return averages

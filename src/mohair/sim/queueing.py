@@ -126,7 +126,7 @@ class QueueingDriver(MasterDriver):
         if _is_opportunistic(container):
             self._uncharged[container_id] = container.size
             live.hold_uncharged(container.size, now_ms)
-        end_ms = self._timing.task_reported(container.node.port, start_ms, group.tasks.durations_ms[task])
+        (end_ms,) = self._timing.tasks_reported([container.node.port], start_ms, [group.tasks.durations_ms[task]])
         (self._exits.get(end_ms) or self._plan_exits(end_ms)).append((live, container_id))
         if not live.plan.unstarted:
             live.note_reason(None, now_ms)

@@ -1,5 +1,6 @@
 """When the manager and masters hear of things: at once, as on a Mohair cluster, or at heartbeats, as on Hadoop."""
 
+from collections.abc import Iterable
 from random import Random
 
 from msgspec import Struct
@@ -51,16 +52,19 @@ class Timing:
         """When a master first sees that this time has come."""
         return at_ms
 
-    def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
-        return self.node_reports(node, start_ms + duration_ms)
+    def tasks_reported(self, nodes: Iterable[int], start_ms: int, durations_ms: Iterable[int]) -> list[int]:
+        """When the manager hears of the ends of tasks that start together."""
+        return [start_ms + ms for ms in durations_ms]
 
 
 class CoarseTiming(Timing):
     """Timing that reports ends which are close together at once, to save work. None is late by over 1%."""
 
-    def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
-        step_ms = 1000 if duration_ms >= 100_000 else 100 if duration_ms >= 10_000 else 1
-        return -(-(start_ms + duration_ms) // step_ms) * step_ms
+    def tasks_reported(self, nodes: Iterable[int], start_ms: int, durations_ms: Iterable[int]) -> list[int]:
+        return [
+            (end_ms := start_ms + ms) + -end_ms % (1000 if ms >= 100_000 else 100 if ms >= 10_000 else 1)
+            for ms in durations_ms
+        ]
 
 
 class HadoopTiming(Timing):
@@ -86,6 +90,9 @@ class HadoopTiming(Timing):
     def master_heartbeat(self, submit_ms: int, at_ms: int) -> int:
         return self.master_calls(submit_ms, at_ms - 1)
 
+    def tasks_reported(self, nodes: Iterable[int], start_ms: int, durations_ms: Iterable[int]) -> list[int]:
+        return [self.node_reports(node, start_ms + ms) for node, ms in zip(nodes, durations_ms, strict=True)]
+
 
 class AssignmentTiming(HadoopTiming):
     """Timing in which nodes take containers at their heartbeats, and masters and tasks have no delays."""
@@ -100,8 +107,8 @@ class AssignmentTiming(HadoopTiming):
     def master_heartbeat(self, submit_ms: int, at_ms: int) -> int:
         return at_ms
 
-    def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
-        return start_ms + duration_ms
+    def tasks_reported(self, nodes: Iterable[int], start_ms: int, durations_ms: Iterable[int]) -> list[int]:
+        return [start_ms + ms for ms in durations_ms]
 
 
 class HeartbeatAssignments(Struct):

@@ -31,7 +31,7 @@ from mohair.scheduler.state import (
 # After so many tries in vain, it is cheaper to go by summaries.
 _LONG_BACKLOG = 4
 # After so many walks in one run, more are likely enough that streaks are worth beginning.
-_WALKS_BEFORE_STREAKS = 3
+_WALKS_BEFORE_STREAKS = 2
 
 
 class Search:
@@ -47,11 +47,11 @@ class Search:
         self._partition = partition
         self._placer = Placer(accounting, backfill, partition)
         self._app_search = AppSearch(accounting, backfill, self._placer)
-        self._streaks = Streaks(accounting, self._placer, self._search_first_leaf)
         self._withheld_mib = self._withheld_vcores = 0  # Room that full queues keep from later ones, in this walk.
         self._at_limit: set[User] = set()  # In this leaf.
         self._prefilter = Prefilter(accounting, backfill, self._placer, self._app_search)
         self._no_filter = Filter(self._prefilter.summarize)
+        self._streaks = Streaks(accounting, self._placer, self._no_filter, self._search_first_leaf)
         self._steps = 0  # The leaves and applications that this walk has gone through.
         self._glances = 0  # How many walks are yet to be preceded by a look at the root's summary.
         self._had_nothing = False  # Whether the last search ended with such a look.

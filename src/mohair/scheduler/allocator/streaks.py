@@ -1,6 +1,6 @@
 """Makes the grants that walk after walk would make, without the walks. The simulator's day of 10,000 nodes needs it.
 
-Where use does not bear on a leaf's order, its first ask is served at each of the leaf's turns, until it is met or a
+Where use does not bear on a leaf's order, the same ask is served at each of the leaf's turns, until it is met or a
 limit comes near. So only the queues need ranking again, and the application is charged once for the whole streak.
 """
 
@@ -8,13 +8,18 @@ from collections.abc import Callable
 
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator.placer import Placer
+from mohair.scheduler.indexes.ranking import Filter
 from mohair.scheduler.state import AppPartition, PendingAsk, QueuePartition
 
 
 class _Streak:
-    """An ask that may have `left` more grants or node reservations. Its count is not yet down to `wanted`."""
+    """An ask that may have `left` more grants or node reservations. Its count is not yet down to `wanted`.
 
-    def __init__(self, ask: PendingAsk, left: int) -> None:
+    If applications before it were skipped for their needs, `ceiling_mib` is what no node then had free.
+    """
+
+    def __init__(self, ask: PendingAsk, left: int, ceiling_mib: int) -> None:
+        self.ceiling_mib = ceiling_mib
         self.ask = ask
         self.left = left
         self.wanted = ask.count
@@ -24,8 +29,14 @@ class Streaks:
     """Serves the leaves of a partition that has no gangs. `search_leaf` takes a turn that no streak can."""
 
     def __init__(
-        self, accounting: Accounting, placer: Placer, search_leaf: Callable[[QueuePartition, int, int], bool]
+        self,
+        accounting: Accounting,
+        placer: Placer,
+        no_filter: Filter,
+        search_leaf: Callable[[QueuePartition, int, int], bool],
     ) -> None:
+        self._no_filter = no_filter
+        self._nodes = placer.partition.nodes
         self._accounting = accounting
         self._policy = accounting.policy
         self._sizing = accounting.tree.sizing
@@ -57,11 +68,12 @@ class Streaks:
         return turns > 0
 
     def _go_on(self, leaf: QueuePartition, room_mib: int, room_vcores: int) -> bool:
-        """Give the leaf's first ask a grant or a node reservation. If that is not plainly its due, end its streak."""
+        """Give the leaf's next ask a grant or a node reservation. If that is not plainly its due, end its streak."""
         if (streak := self._streaks.get(leaf) or self._begin(leaf)) is None:
             return False
         ask = streak.ask
-        if ask.size.memory_mib > room_mib or ask.size.vcores > room_vcores:
+        is_overtaken = streak.ceiling_mib and streak.ceiling_mib < self._nodes.ceiling_mib()
+        if is_overtaken or ask.size.memory_mib > room_mib or ask.size.vcores > room_vcores:
             is_served = False
         elif is_served := self._placer.charge_next_node(ask, streak.wanted):
             self._accounting.charge_first_queues(leaf, ask.size)
@@ -77,12 +89,20 @@ class Streaks:
 
     def _begin(self, leaf: QueuePartition) -> _Streak | None:
         app_part: AppPartition = leaf.waiting.first(self._policy.rank_app)
+        ceiling_mib = 0
+        if app_part.needs_mib and app_part.needs_mib >= self._nodes.ceiling_mib():
+            ceiling_mib = self._nodes.ceiling_mib()
+            for app_part in leaf.waiting.candidates(self._policy.rank_app, ceiling_mib, self._no_filter):
+                if app_part.needs_mib < ceiling_mib:
+                    break
+            else:
+                return None
         ask = app_part.asks[0]
-        if ask.size.named or app_part.needs_mib >= self._placer.ceiling_mib:
+        if ask.size.named or not ask.is_plain:
             return None
-        if not ask.is_plain or (left := min(ask.count, self._policy.count_within_user_limit(app_part, ask.size))) < 1:
+        if (left := min(ask.count, self._policy.count_within_user_limit(app_part, ask.size))) < 1:
             return None
-        streak = self._streaks[leaf] = _Streak(ask, left)
+        streak = self._streaks[leaf] = _Streak(ask, left, ceiling_mib)
         return streak
 
     def _end(self, leaf: QueuePartition) -> None:

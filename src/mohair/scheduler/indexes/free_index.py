@@ -50,12 +50,10 @@ class _Thresholds:
         self.marks_by_amount: dict[int, bytearray] = {}
         self.levels: list[int] = []  # For each slot, how much is free,
         self._heights: list[int] = []  # and how many thresholds that reaches.
-        self._counts = [0]  # Of the slots at each height.
 
     def add_slot(self) -> None:
         self.levels.append(0)
         self._heights.append(0)
-        self._counts[0] += 1
         for marks in self.marks:
             marks.append(0)
 
@@ -64,8 +62,6 @@ class _Thresholds:
         before, after = self._heights[slot], bisect_right(self.amounts, level)
         if before != after:
             self._heights[slot] = after
-            self._counts[before] -= 1
-            self._counts[after] += 1
             while before < after:
                 self.marks[before][slot] = 1
                 before += 1
@@ -82,18 +78,14 @@ class _Thresholds:
         self.marks.insert(at, bytearray([level >= amount for level in self.levels]))
         self.marks_by_amount[amount] = self.marks[at]
         self._heights = [bisect_right(self.amounts, level) for level in self.levels]
-        self._counts = [self._heights.count(height) for height in range(len(self.amounts) + 1)]
         return self.marks[at]
-
-    def any_marked(self) -> bool:
-        return self._counts[0] < len(self.levels)
 
     def ceiling(self) -> int:
         """The lowest threshold that no node reaches."""
-        height = len(self.amounts)
-        while height and not self._counts[height]:
-            height -= 1
-        return self.amounts[height] if height < len(self.amounts) else AMPLE
+        for amount in self.amounts:
+            if 1 not in self.marks_by_amount[amount]:
+                return amount
+        return AMPLE
 
 
 class _ByLoad(Generic[N]):
@@ -175,10 +167,13 @@ class FreeIndex(Generic[N]):
     def reindex(self, node: N) -> None:
         """Take in a change to a node's free room, or to whether it is available."""
         sizing, slot = self.sizing, node.slot
-        self._available[slot] = is_open = not (node.is_reserved or node.cordoned)
-        if node.mib < sizing.min_mib or (sizing.counts_vcores and node.vcores < sizing.min_vcores):
-            is_open = False
-        self._memory.set(slot, node.mib if is_open else 0)
+        if node.is_reserved or node.cordoned:
+            self._available[slot] = 0
+            self._memory.set(slot, 0)
+        else:
+            self._available[slot] = 1
+            is_full = node.mib < sizing.min_mib or (node.vcores < sizing.min_vcores and sizing.counts_vcores)
+            self._memory.set(slot, 0 if is_full else node.mib)
         if self._vcores.amounts:
             self._vcores.set(slot, node.vcores)
         else:  # Until an ask wants several vcores, the call is spared: churn at 10,000 nodes shows it.
@@ -207,7 +202,7 @@ class FreeIndex(Generic[N]):
         return self._by_load.ordered(self.sizing, self.capacity, among)
 
     def any_open(self) -> bool:
-        return self._memory.any_marked()
+        return 1 in self._open
 
     def any_available(self) -> bool:
         return 1 in self._available
@@ -242,7 +237,12 @@ class FreeIndex(Generic[N]):
         """The first open node with room, going round from slot `start`."""
         if size.named:
             return self._first_with_named(size, start, accept)
-        marks = self._memory.marks_by_amount.get(size.memory_mib) or self._memory.at_least(size.memory_mib)
+        marks = self._memory.marks_by_amount.get(size.memory_mib)
+        if marks is None:
+            marks = self._memory.at_least(size.memory_mib)
+        elif accept is None and size.vcores <= self.sizing.min_vcores:  # Then every marked node will do.
+            slot = marks.find(1, start)
+            return self._slots[slot] if slot >= 0 or (slot := marks.find(1)) >= 0 else None
         with_vcores = self._vcores.at_least(size.vcores) if size.vcores > 1 and self.sizing.counts_vcores else None
         begin, end = start, len(marks)
         while True:

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, TextIO
 
@@ -43,7 +43,7 @@ def write_all(
         own = directory / run.name if len(findings.runs) > 1 else directory
         writers[own / "jobs.csv"] = partial(_csv, _jobs(run))
         writers[own / "jobruntime.csv"] = partial(_csv, _job_runtimes(run, findings.trace))
-        writers[own / "realtimetrack.json"] = partial(_text, _track(run, findings.trace))
+        writers[own / "realtimetrack.json"] = partial(_track, run, findings.trace)
     try:
         for path in *writers, *(directory / name for name in others):
             if is_input(path):
@@ -113,9 +113,15 @@ def _job_runtimes(run: RunFindings, trace: Trace) -> Iterator[Iterable[object]]:
         yield ApplicationId(0, at + 1), job.submit_ms, job.end_ms, zero_ms + job.submit_ms, zero_ms + end_ms
 
 
-def _track(run: RunFindings, trace: Trace) -> str:
-    """The lines of SLS's `realtimetrack.json`, which counts memory in GiB."""
-    result, rows = run.result, []
+def _track(run: RunFindings, trace: Trace, file: TextIO) -> None:
+    """Write the lines of SLS's `realtimetrack.json`, which counts memory in GiB."""
+    result = run.result
+
+    @cache  # With many queues, most are as they were at the last step.
+    def of_queue(path: str, memory_mib: float, vcores: float) -> str:
+        return _members({f"queue.{path}.allocated.memory": memory_mib / 1024, f"queue.{path}.allocated.vcores": vcores})
+
+    file.write("[")
     for step, levels in enumerate(zip(*result.usage.values(), strict=True)):
         at_ms, total = result.start_ms + step * result.step_ms, Levels(*map(sum, zip(*levels, strict=True)))
         capacity = next((interval.capacity for interval in result.intervals if at_ms < interval.until_ms), NOTHING)
@@ -128,11 +134,14 @@ def _track(run: RunFindings, trace: Trace) -> str:
             "cluster.available.memory": max(capacity.memory_mib - total.memory_mib, 0) / 1024,
             "cluster.available.vcores": max(capacity.vcores - total.vcores, 0),
         }
-        for path, own in zip(result.usage, levels, strict=True):
-            row[f"queue.{path}.allocated.memory"] = own.memory_mib / 1024
-            row[f"queue.{path}.allocated.vcores"] = own.vcores
-        rows.append(json.encode({key: round(value, 3) for key, value in row.items()}).decode())
-    return "[" + ",\n".join(rows) + "]"
+        queues = [of_queue(path, own.memory_mib, own.vcores) for path, own in zip(result.usage, levels, strict=True)]
+        file.write((",\n{" if step else "{") + ",".join([_members(row), *queues]) + "}")
+    file.write("]\n")
+
+
+def _members(figures: Mapping[str, float]) -> str:
+    """Some members of a JSON object, without its braces."""
+    return json.encode({key: round(value, 3) for key, value in figures.items()})[1:-1].decode()
 
 
 def _summary(findings: Findings) -> str:

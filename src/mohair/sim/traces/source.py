@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
+
 from mohair.model.errors import InputError
 from mohair.model.units import MIB
 
@@ -17,6 +19,7 @@ VALUE_LIMIT_MIB = 256
 LINE_LIMIT_MIB = 1
 
 _CHUNK = 1 << 18
+_LONGEST_QUICK_LINE = 16 * MIB
 _BETWEEN_VALUES = re.compile(r"[\s,\[\ufeff]*")
 _TWO_ENDS = re.compile(r"\s*}\s*}")
 _OTHER_ARCHIVES = {
@@ -55,6 +58,7 @@ class TextSource:
         Given a `start`, the first list is within two objects, which are not read. Other values may follow those.
         """
         decode, text, at, line, counted = json.JSONDecoder(strict=False).raw_decode, self.head, start, 1, 0
+        has_one_a_line = not start
         while True:
             at = cast(re.Match[str], _BETWEEN_VALUES.match(text, at)).end()
             line, counted = line + text.count("\n", counted, at), at
@@ -66,6 +70,16 @@ class TextSource:
                         raise InputError(f"{self.at(line)}: the list is not followed by the end of the reply")
                     at = closed.end()
                 continue
+            if has_one_a_line:  # For as long as that holds, a decoder that is twice as fast will do.
+                if (end := text.find("\n", at)) < 0 and (more := self._text.read(_CHUNK)):
+                    text, at, counted = text[at:] + more + self._text.readline(_LONGEST_QUICK_LINE), 0, 0
+                    has_one_a_line = text.endswith("\n")
+                    continue
+                if end > 0 and (whole := _object_in(text[at:end])) is not None:
+                    at = end
+                    yield line, whole
+                    continue
+                has_one_a_line = False
             try:
                 value, at = decode(text, at)
             except json.JSONDecodeError as error:
@@ -87,6 +101,14 @@ class TextSource:
 
     def at(self, line: int) -> str:
         return f"{self.path}, line {line}"
+
+
+def _object_in(line: str) -> dict[str, Any] | None:
+    """The JSON object that is all of a line, if there is one and it is strictly valid."""
+    try:
+        return msgspec.json.decode(line, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 @contextmanager

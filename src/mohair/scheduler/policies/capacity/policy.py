@@ -163,9 +163,10 @@ class Capacity(Policy):
         elif queue.named is not NOTHING:
             ratio = round(self.tree.sizing.shares(queue.used, total)[0] / figures.guaranteed_share, 7)
         else:
-            ratio = max(queue.mib / total.memory_mib, queue.vcores / total.vcores) / figures.guaranteed_share
-            ratio = int(ratio * 1e7 + 0.5) / 1e7  # Hadoop's 32-bit floats see ties that ours would not.
-        return ratio >= 1, -figures.priority, ratio, -figures.guaranteed_share, order
+            memory, vcores = queue.mib / total.memory_mib, queue.vcores / total.vcores
+            ratio = (memory if memory > vcores else vcores) / figures.guaranteed_share
+            ratio = (ratio * 1e7 + 0.5) // 1.0 / 1e7  # Hadoop's 32-bit floats see ties that ours would not.
+        return ratio >= 1.0, -figures.priority, ratio, -figures.guaranteed_share, order
 
     def rank_app(self, app_part: AppPartition) -> Any:
         app = app_part.app
