@@ -19,6 +19,7 @@ COMPILED = [
     *("allocator/demands", "allocator/exemptions", "allocator/gang_order", "allocator/planning", "allocator/prefilter"),
     *("allocator/streaks", "indexes/free_index", "indexes/ranking", "indexes/user_ranking", "search_cache"),
     *("interface/applications", "interface/base", "interface/containers", "interface/nodes", "interface/questions"),
+    *("explain/obstacles", "policies/capacity/owed_gangs"),  # Only compiled classes can extend a compiled `Filter`.
     *("policy", "policies/default", "policies/fifo", "policies/capacity/policy", "policies/fair/policy"),
 ]
 

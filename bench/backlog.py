@@ -33,7 +33,8 @@ def drain_s(policy: str, jobs: Jobs, total: int) -> float:
     backlog = Backlog(policy, jobs, total)
     gc.collect()
     began = time.process_time()
-    backlog.drain()
+    backlog.submit_all()
+    backlog.run()
     return time.process_time() - began
 
 

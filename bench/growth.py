@@ -8,18 +8,18 @@ queues, with containers of 1 to 8 GiB. *With room*, 80% of the memory is in use 
 their own allocation id. *Preemption* is the time for each container that is chosen, when the first half of the
 queues fill the cluster and the second half want their share.
 
-The last six rows have workloads of their own. Under the default scheduler, jobs of one container wait for 100 nodes,
+The last seven rows have workloads of their own. Under the default scheduler, jobs of one container wait for 100 nodes,
 or gangs of 1 to 8 GPUs for 800 GPUs, and a decision is one job ending and one coming. Behind a user at their limit, it
 is a container of another user's later application. With gangs, ten of four containers wait for a full cluster, and it
 is one starting and room being reserved for the next. Short of vcores, jobs of one container of 4 vcores wait while
-every node has memory and 1 to 3 vcores free, and a decision is again one job ending and one coming.
+every node has memory and 1 to 3 vcores free, and a decision is again one job ending and one coming. On every node, one
+application's containers leave room for no more of its own but where another's run, and a decision is one of its ending.
 
-Some costs do grow, and have no row. Planning for a gang that asks for GPUs, names hosts or fits nowhere goes through
-every node, and so do preempting for a gang and the first plan after the nodes change. A gang that cannot start looks at
-every node with any room. An ask may step through the nodes if some lack memory and the rest lack vcores. Under the
-default scheduler, a waiting application that already runs on every node goes through them all to reserve room. And
-beside that starvation reservation, waiting applications are tried one by one if they have several asks, or daemons,
-or name or refuse hosts, or each want a different size or declare a different length.
+Some costs do grow, and have no row. Reserving room for a gang that asks for GPUs, names hosts or fits nowhere goes
+through every node, and so do preempting for a gang and the first plan after the nodes change. A gang that cannot start
+looks at every node that has room for a member. An ask may step through the nodes if some lack memory and the rest lack
+vcores. Waiting applications are tried one by one if each names or refuses different hosts, or has a placement
+constraint, and a non-exclusive label with idle room is offered to each in turn.
 """
 
 import gc
@@ -232,6 +232,25 @@ def short_of_vcores(nodes: int) -> Decision:
     return decide
 
 
+def on_every_node(nodes: int) -> Decision:
+    """One application fills all nodes but the last few, and wants more. A container of its ends, and it has another."""
+    scheduler, rng = Scheduler(SchedulerSettings()), Random(0)
+    array, other = (scheduler.admit(ApplicationId(1, number), "ann", (), Submission()) for number in (1, 2))
+    running: list[Assignment] = []
+    for app, numbers in (array, range(nodes - 3)), (other, range(nodes - 3, nodes)):
+        for number in numbers:
+            scheduler.add_node(NodeId(f"node{number}", 1), "/rack", Resource(2 * QUARTER.memory_mib, 2))
+        scheduler.update(app, scheduler.check(app, [Ask(AskKey(), QUARTER, 2 * len(numbers))]))
+        running += [each for each in scheduler.place() if each.app is array]
+
+    def decide() -> None:
+        scheduler.update(array, scheduler.check(array, [Ask(AskKey(), QUARTER, 10)]))
+        scheduler.release(take_any(running, rng))
+        running.extend(scheduler.place())
+
+    return decide
+
+
 # Each is made with 1,000 and with 10,000 of what grows, and makes so many decisions.
 OBSTACLES = [
     ("Default scheduler, while large asks reserve room: ten times the waiting jobs, to 10,000", coming_and_going, 1000),
@@ -244,6 +263,7 @@ OBSTACLES = [
         300,
     ),
     ("Default scheduler, while asks are short of vcores: ten times the nodes, to 10,000", short_of_vcores, 1000),
+    ("Default scheduler, while an application is on every node: ten times the nodes, to 10,000", on_every_node, 1000),
 ]
 
 

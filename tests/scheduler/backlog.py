@@ -73,20 +73,21 @@ class Backlog:
         self.scheduler, self.jobs, self.total, self.rng = Scheduler(POLICIES[policy]()), jobs, total, Random(0)
         for number in range(8):
             self.scheduler.add_node(NodeId(f"n{number}", 1), "/r", NODE)
-        self.now_ms, self.ends, self.order = 0, [], count()
+        self.now_ms, self.round_ms, self.ends, self.order = 0, ROUND_MS, [], count()
         self.asks, self.lengths_ms, self.left, self.apps = {}, {}, {}, []
 
-    def drain(self):
-        """Submit every job, and run until all have ended. At each end, it asks why some job waits."""
+    def submit_all(self):
         for number in range(self.total):
             self._submit(number)
-        round_ms = ROUND_MS
-        while self.left:
+
+    def run(self, until_left=0):
+        """Run until so few jobs are left. At each step, it asks why some job waits."""
+        while len(self.left) > until_left:
             assert self.ends, "the backlog is stuck"
-            self.now_ms = min(self.ends[0][0], round_ms)
+            self.now_ms = min(self.ends[0][0], self.round_ms)
             self.scheduler.set_time(self.now_ms)
-            if self.now_ms == round_ms:
-                round_ms += ROUND_MS
+            if self.now_ms == self.round_ms:
+                self.round_ms += ROUND_MS
                 self._preempt()
             elif (ended := heappop(self.ends)[2]) in ended.node.assignments:
                 self._end(ended)

@@ -333,7 +333,7 @@ def test_it_does_so_on_many_busy_histories(policy):
         ("invalidate_on_release", "masters"),
         ("note_release", "masters"),
         ("invalidate_app", "default"),
-        ("request_search", "capacity"),
+        ("request_search", "fair"),
     ],
 )
 def test_a_missing_invalidation_is_noticed(invalidation, policy, monkeypatch):

@@ -94,7 +94,7 @@ The modules
     policy, policies/   The order and the limits: the default, FIFO, Capacity, Fair. `floats` has their rounding.
     avoidance           Keeping an application off the nodes that have failed to start its containers.
     allocator/          The search. `binpack` fits a whole gang onto nodes.
-    indexes/            What makes it fast, with `search_cache`.
+    indexes/            What makes it fast, with `search_cache`, `summary` and `tracker`.
     resizing            Containers that wait to grow, or to be promoted.
     opportunistic       Containers that are granted beyond the nodes' room. `node_queue` is a node's side of that.
     preemption          Taking room back.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.indexes.summary import Summary
+from mohair.scheduler.summary import Summary
 
 
 class Usage:

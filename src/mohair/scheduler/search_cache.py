@@ -28,10 +28,10 @@ from typing import Any, Final, TypeVar
 
 from mohair.model.ids import ApplicationId
 from mohair.model.resources import Resource
-from mohair.scheduler.indexes.tracker import Tracker
 from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, Assignment, Queue, QueuePartition, SchedulerApp, SchedulerNode, User
+from mohair.scheduler.tracker import Tracker
 
 MORE_THAN_ANY_NODE: Final = AMPLE  # As a need: free room alone will not help.
 

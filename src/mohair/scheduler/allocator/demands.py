@@ -1,4 +1,4 @@
-"""Describes what applications and gangs wait for as demands, for the summaries of `indexes.summary`.
+"""Describes what applications and gangs wait for as demands, for the summaries of `summary`.
 
 A demand's kind has all that bears on its fate, but for amounts of which more is never better. So one ask or gang can
 speak for all of its kind that want no less. Nothing here may depend on what `SearchCache` would not see change.
@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mohair.model.resources import Resource
-from mohair.scheduler.indexes.summary import Demand, Summary
 from mohair.scheduler.indexes.user_ranking import UsersMembers
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, Gang, PendingAsk, QueuePartition
+from mohair.scheduler.summary import Demand, Summary
 
 
 class Kind(NamedTuple):

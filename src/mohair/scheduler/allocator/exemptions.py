@@ -1,17 +1,32 @@
 """Whom a gang reservation lets into the room that it keeps: one application exactly, or any of many at best."""
 
 from collections.abc import Iterable
+from enum import IntEnum
+from typing import Final
 
 from mohair.model.resources import Resource
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator import starvation
 from mohair.scheduler.allocator.demands import Kind
-from mohair.scheduler.indexes.summary import Summary
 from mohair.scheduler.state import AppPartition, Gang, GangReservation, QueuePartition, SchedulerApp, User
+from mohair.scheduler.summary import Summary
+
+
+class Standing(IntEnum):
+    """Which of some applications' demands a reservation may let in, for their place in the order alone."""
+
+    NONE = 0
+    GANGS = 1
+    ALL = 2
+
+
+NONE: Final = Standing.NONE
+GANGS: Final = Standing.GANGS
+ALL: Final = Standing.ALL
 
 
 class Exemptions:
-    """`bars` states the rules. `may_pass` follows it clause by clause, for a summary."""
+    """`bars` states the rules. `standing` and `may_pass` follow it clause by clause, for a summary."""
 
     def __init__(self, accounting: Accounting) -> None:
         self._accounting = accounting
@@ -39,20 +54,30 @@ class Exemptions:
             return app_part.leaf is theirs.app_partition.leaf
         return app is theirs.app or not self._ends_in_time(app, reservation)
 
+    def standing(self, reservation: GangReservation, summary: Summary, leaf: QueuePartition | None) -> Standing:
+        """Whom in a summary their place in the order may let in. No `leaf` means that they are in several."""
+        theirs = reservation.gang
+        if theirs.is_single:  # Any that outranks it goes before it too.
+            return ALL if leaf is None or self._may_go_before(reservation, summary) else NONE
+        if self._may_outrank(theirs.app_partition, summary, leaf):
+            return ALL
+        if reservation.filling and any(self._may_include(summary, user) for user in reservation.filling):
+            return ALL
+        return GANGS if reservation.queue and summary.oldest_gang < theirs.serial else NONE
+
     def may_pass(
-        self, reservation: GangReservation, kind: Kind, app: SchedulerApp, summary: Summary, leaf: QueuePartition | None
+        self,
+        reservation: GangReservation,
+        kind: Kind,
+        app: SchedulerApp,
+        standing: Standing,
+        leaf: QueuePartition | None,
     ) -> bool:
-        """Whether any in a summary, with the same kind of demand as `app`, may be let in. No `leaf` means several."""
+        """Whether any with this standing, and the same kind of demand as `app`, may be let in."""
         theirs, policy = reservation.gang, self._accounting.policy
-        if kind.may_be_exempt or (kind.is_gang and reservation.queue and summary.oldest_gang < theirs.serial):
-            return True
-        if theirs.is_single and self.may_go_before(reservation, summary):
+        if kind.may_be_exempt or standing is ALL or (standing is GANGS and kind.is_gang):
             return True
         if theirs.is_single and kind.holds and not starvation.is_clearing(self._accounting, reservation):
-            return True
-        if self._may_outrank(theirs.app_partition, summary, leaf):
-            return True
-        if reservation.filling and any(self._may_include(summary, user) for user in reservation.filling):
             return True
         if not reservation.queue and self.borrows(theirs) and (leaf is None or policy.is_owed(leaf)):
             return leaf is not theirs.app_partition.leaf
@@ -64,16 +89,10 @@ class Exemptions:
             reservation = queue.gang_reservation
             if not reservation or reservation.user not in (None, user):
                 continue
-            if not self.may_pass(reservation, kind, example.app, summary, example.leaf):
+            standing = self.standing(reservation, summary, example.leaf)
+            if not self.may_pass(reservation, kind, example.app, standing, example.leaf):
                 return True
         return False
-
-    def may_go_before(self, reservation: GangReservation, summary: Summary) -> bool:
-        """Whether any in a summary may be served no later than a starving ask."""
-        policy, first = self._accounting.policy, summary.first
-        if first.user is summary.last.user:
-            return starvation.goes_before(policy, reservation, first)
-        return bool(policy.rank_app(first) <= policy.rank_app(reservation.gang.app_partition))
 
     def borrows(self, gang: Gang) -> bool:
         """Whether, once the gang ran, preemption could take its room for another queue."""
@@ -85,6 +104,13 @@ class Exemptions:
     def earliest_start_ms(self, reservation: GangReservation) -> int:
         """When the jobs in the way will have made room, if those with no timeout were to end now."""
         return self._accounting.cache.derived(reservation, lambda: self._start_ms(reservation))
+
+    def _may_go_before(self, reservation: GangReservation, summary: Summary) -> bool:
+        """Whether any in a summary may be served no later than a starving ask."""
+        policy, first = self._accounting.policy, summary.first
+        if first.user is summary.last.user:
+            return starvation.goes_before(policy, reservation, first)
+        return bool(policy.rank_app(first) <= policy.rank_app(reservation.gang.app_partition))
 
     def _may_outrank(self, theirs: AppPartition, summary: Summary, leaf: QueuePartition | None) -> bool:
         policy = self._accounting.policy

@@ -11,10 +11,10 @@ from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator import demands
 from mohair.scheduler.allocator.exemptions import Exemptions
 from mohair.scheduler.indexes.ranking import Filter, summary_of
-from mohair.scheduler.indexes.summary import Summary
 from mohair.scheduler.indexes.user_ranking import UsersMembers
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.state import AppPartition, Gang, Partition, QueuePartition, User
+from mohair.scheduler.summary import Summary
 
 Place = tuple[int, int, int]
 Test = Callable[[Gang], bool]

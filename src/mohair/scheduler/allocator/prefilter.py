@@ -4,33 +4,42 @@ Each test is a necessary condition for something that `AppSearch.try_app` does: 
 the queue is full. One that says yes too often costs time. One that says no too often changes decisions.
 """
 
-from enum import Enum, auto
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
-from typing import Final
+from operator import le
 
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator import demands, worker_headroom
 from mohair.scheduler.allocator.app_search import AppSearch
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.demands import Kind
+from mohair.scheduler.allocator.exemptions import ALL, NONE, Standing
 from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.binpack import Room
 from mohair.scheduler.indexes.ranking import Filter
-from mohair.scheduler.indexes.summary import Demand, Summary
-from mohair.scheduler.state import Gang, GangReservation, PendingAsk, QueuePartition, User
+from mohair.scheduler.state import Gang, GangReservation, PendingAsk, QueuePartition
+from mohair.scheduler.summary import Demand, Summary
 
 
-class _Nodes(Enum):
-    """What the nodes have for a demand."""
+class _Verdicts:
+    """What has been found of demands. Any that is no easier than one in `_refused` is refused too."""
 
-    NOTHING = auto()
-    RESERVED_ROOM = auto()
-    ENOUGH = auto()
+    def __init__(self) -> None:
+        self.known: dict[Demand, bool] = {}
+        self._refused: dict[Kind, list[tuple[int, ...]]] = {}
 
-
-_NOTHING: Final = _Nodes.NOTHING
-_RESERVED_ROOM: Final = _Nodes.RESERVED_ROOM
-_ENOUGH: Final = _Nodes.ENOUGH
+    def judge(self, demand: Demand, test: Callable[[], bool]) -> bool:
+        refused = self._refused.setdefault(demand.kind, [])
+        for easier in refused:
+            if all(map(le, easier, demand.amounts)):
+                verdict = False
+                break
+        else:
+            if not (verdict := test()):
+                refused.append(demand.amounts)
+        self.known[demand] = verdict
+        return verdict
 
 
 class Prefilter(Filter):
@@ -45,19 +54,22 @@ class Prefilter(Filter):
         self._partition = placer.partition
         self._leaf: QueuePartition | None = None
         self._room_mib = self._room_vcores = 0
-        self._nodes_have: dict[Demand, _Nodes] = {}
-        self._at_limit: dict[User, bool] = {}
+        # Whether the nodes have anything for a demand in this walk: with the reserved room, and beside it.
+        self._with_reserved: dict[Demand, bool] = {}
+        self._beside_reserved: dict[Demand, bool] = {}
+        self._verdicts: defaultdict[object, _Verdicts] = defaultdict(_Verdicts)  # In this leaf, by standing.
 
     def begin_walk(self) -> None:
-        self._nodes_have.clear()
-        self._at_limit.clear()
+        self._beside_reserved.clear()
+        self._with_reserved.clear()
 
     def admits_any(self, root: QueuePartition, summary: Summary) -> bool:
         """Whether the cluster may have anything for any in a summary, going by no limit but its own size."""
         self._leaf, self._room_mib, self._room_vcores = None, root.max_mib - root.mib, root.max_vcores - root.vcores
+        standing = self._standing(self._partition.gang_reservation, summary)
         for demand, example in summary.demands.items():
             kind: Kind = demand.kind
-            if kind.is_excess or not self._may_have_nodes(demand, example, summary):
+            if kind.is_excess or not self._may_have_nodes(demand, example, standing):
                 continue
             if kind.is_gang or kind.may_trade or not self._exceeds_room(root, example):
                 return True
@@ -66,47 +78,54 @@ class Prefilter(Filter):
     def enter(self, leaf: QueuePartition, room_mib: int, room_vcores: int) -> None:
         self._leaf, self._room_mib, self._room_vcores = leaf, room_mib, room_vcores
         self.is_on, self.has_skipped = leaf.waiting.is_summarized(), False
+        self._verdicts.clear()
 
     def admits(self, summary: Summary) -> bool:
-        leaf = self._leaf
+        leaf, reservation = self._leaf, self._partition.gang_reservation
         assert leaf
+        standing, under_limits = self._standing(reservation, summary), None
+        if self._partition.queue_gang_reservations:
+            under_limits = tuple([self._standing(queue.gang_reservation, summary) for queue in leaf.ancestry])
+        verdicts = self._verdicts[reservation, standing, under_limits]
         for demand, example in summary.demands.items():
-            kind: Kind = demand.kind
-            if kind.is_excess:
-                if not self._exceeds_room(leaf, example):
-                    continue
-            elif not self._may_have_nodes(demand, example, summary):
-                continue
-            if self._may_be_within_limits(leaf, kind, example, summary):
+            if (verdict := verdicts.known.get(demand)) is None:
+                verdict = verdicts.judge(demand, partial(self._may_act, leaf, demand, example, summary, standing))
+            if verdict:
                 return True
         return False
 
-    def _may_have_nodes(self, demand: Demand, example: PendingAsk | Gang, summary: Summary) -> bool:
+    def _standing(self, reservation: GangReservation | None, summary: Summary) -> Standing:
+        return self._exemptions.standing(reservation, summary, self._leaf) if reservation else NONE
+
+    def _may_act(
+        self, leaf: QueuePartition, demand: Demand, example: PendingAsk | Gang, summary: Summary, standing: Standing
+    ) -> bool:
+        kind: Kind = demand.kind
+        if kind.is_excess and isinstance(example, PendingAsk):
+            return self._exceeds_room(leaf, example) and self._may_be_within_limits(leaf, kind, example, summary)
+        is_within = self._may_be_within_limits(leaf, kind, example, summary)
+        return is_within and self._may_have_nodes(demand, example, standing)
+
+    def _may_have_nodes(self, demand: Demand, example: PendingAsk | Gang, standing: Standing) -> bool:
         """Whether it may be granted room on the nodes, or reserve some."""
         kind: Kind = demand.kind
-        reservation = self._partition.gang_reservation
-        if self._policy.reserves_for_starving:
-            if reservation is None:
-                return True
-            if kind.is_gang and reservation.gang.is_single and self._exemptions.may_go_before(reservation, summary):
-                return True
-        if (there := self._nodes_have.get(demand)) is None:
-            there = self._nodes_have[demand] = self._survey(kind, example, reservation)
-        if there is _RESERVED_ROOM and reservation is not None:
-            return self._exemptions.may_pass(reservation, kind, example.app_partition.app, summary, self._leaf)
-        return there is _ENOUGH
+        reservation, app = self._partition.gang_reservation, example.app_partition.app
+        may_take_turn = reservation is None or (kind.is_gang and reservation.gang.is_single and standing is ALL)
+        if may_take_turn and self._policy.reserves_for_starving:
+            return True
+        if (is_there := self._with_reserved.get(demand)) is None:
+            is_there = self._with_reserved[demand] = self._is_there(kind, example, {})
+        if not is_there or reservation is None:
+            return is_there
+        if (is_beside := self._beside_reserved.get(demand)) is None:
+            is_beside = self._beside_reserved[demand] = self._is_there(kind, example, reservation.room)
+        return is_beside or self._exemptions.may_pass(reservation, kind, app, standing, self._leaf)
 
-    def _survey(self, kind: Kind, example: PendingAsk | Gang, reservation: GangReservation | None) -> _Nodes:
-        if kind.may_reserve and isinstance(example, PendingAsk) and self._placer.has_node_to_reserve(example):
-            return _ENOUGH
-        if not self._has_room(example, {}):
-            return _NOTHING
-        return _ENOUGH if reservation is None or self._has_room(example, reservation.room) else _RESERVED_ROOM
-
-    def _has_room(self, example: PendingAsk | Gang, kept: Room) -> bool:
+    def _is_there(self, kind: Kind, example: PendingAsk | Gang, kept: Room) -> bool:
+        """Whether there is room for it beside what is kept, or a node for it to reserve."""
         if isinstance(example, Gang):
             return self._placer.has_room_for_each_role(example, kept)
-        return self._placer.has_room(example, kept)
+        return (kind.may_reserve and self._placer.has_node_to_reserve(example)) or self._placer.has_room(example, kept)
 
     def _may_be_within_limits(
         self, leaf: QueuePartition, kind: Kind, example: PendingAsk | Gang, summary: Summary
@@ -126,9 +145,7 @@ class Prefilter(Filter):
                 return False
             if example.for_master and not worker_headroom.master_may_start(self._policy, example):
                 return False
-        if user and user not in self._at_limit:
-            self._at_limit[user] = self._policy.user_limit(app_part) is not None
-        return not (user and self._at_limit[user])
+        return not (user and self._policy.user_limit(app_part))
 
     def _exceeds_room(self, leaf: QueuePartition, ask: PendingAsk) -> bool:
         size = ask.size

@@ -13,10 +13,10 @@ from mohair.scheduler.allocator.backfill import Backfill, left_beside
 from mohair.scheduler.allocator.demands import summarize
 from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
 from mohair.scheduler.indexes.ranking import Filter
-from mohair.scheduler.indexes.summary import Summary
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, PendingAsk, QueuePartition, SchedulerNode
+from mohair.scheduler.summary import Summary
 
 
 class Obstacle(Enum):

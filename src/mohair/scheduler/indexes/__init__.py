@@ -2,9 +2,7 @@
 
 ranking          A queue's waiting children, in the policy's order.
 user_ranking     The same by user: for a leaf that its users share equally, and for any leaf's gangs.
-summary          The easiest demands of some neighbours in a ranking.
 gate             The applications that a limit keeps from beginning, by user.
-tracker          The base of what preemption keeps about the waiting, between its rounds.
 free_index       A partition's nodes, by free room.
 allocation_tags  Tagged containers, counted by node and rack.
 """

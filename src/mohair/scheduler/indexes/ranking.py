@@ -10,10 +10,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from mohair.scheduler.indexes.summary import Summary, merged
 from mohair.scheduler.schedulable import Schedulable
+from mohair.scheduler.summary import Summary, merged
 
-_MAX_BLOCK = 32
+_MAX_BLOCK = 24
 _MAX_BRANCHES = 8
 
 Rank = Callable[[Any], Any]

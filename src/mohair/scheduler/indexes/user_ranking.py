@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mohair.scheduler.indexes.ranking import Filter, Rank, Ranking, Summarize
-from mohair.scheduler.indexes.summary import Summary
 from mohair.scheduler.schedulable import Schedulable, Usage
+from mohair.scheduler.summary import Summary
 
 
 class UsersMembers(Schedulable):

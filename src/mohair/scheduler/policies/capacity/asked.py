@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from mohair.model.resources import NOTHING, Resource, excess
-from mohair.scheduler.indexes.tracker import Tracker
 from mohair.scheduler.preemption import reserving_in
 from mohair.scheduler.state import AppPartition, QueuePartition, User, precedence, total_asked
+from mohair.scheduler.tracker import Tracker
 
 _Entry = tuple[tuple[int, int], Resource, Resource]  # What `UserAsks` has counted of one application.
 

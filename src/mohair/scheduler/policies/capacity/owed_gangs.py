@@ -4,10 +4,10 @@ from functools import partial
 
 from mohair.scheduler.allocator.demands import summarize
 from mohair.scheduler.indexes.ranking import Filter
-from mohair.scheduler.indexes.summary import Summary
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import reserving_in
 from mohair.scheduler.state import Gang, Partition
+from mohair.scheduler.summary import Summary
 
 
 def first_owed(policy: Policy, partition: Partition) -> Gang | None:

@@ -198,15 +198,9 @@ class Capacity(Policy):
         return figures.limits_users
 
     def user_limit(self, app_part: AppPartition, extra: Resource = NOTHING) -> Limit | None:
-        queue, spec = app_part.leaf, spec_of(app_part.leaf)
-        if not spec.user_weights and self._plainly_within(app_part, extra):
+        if not spec_of(app_part.leaf).user_weights and self._plainly_within(app_part, extra):
             return None
-        limit, used = self.limit_for_user(app_part, extra), app_part.user.used
-        if not self._is_less(queue, limit, used + extra):
-            return None
-        if limit == self._weighted(app_part, queue.figures.ceiling):
-            return _limit(queue, "user-limit-factor", spec.user_limit_factor, limit, used, per_user=True)
-        return _limit(queue, "minimum-user-limit-percent", spec.user_limit_percent, limit, used, per_user=True)
+        return self.tree.cache.derived((app_part.user, extra), lambda: self._user_limit(app_part, extra))
 
     def count_within_user_limit(self, app_part: AppPartition, size: Resource) -> int:
         figures: Figures = app_part.leaf.figures
@@ -337,6 +331,15 @@ class Capacity(Policy):
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"
+
+    def _user_limit(self, app_part: AppPartition, extra: Resource) -> Limit | None:
+        queue, spec = app_part.leaf, spec_of(app_part.leaf)
+        limit, used = self.limit_for_user(app_part, extra), app_part.user.used
+        if not self._is_less(queue, limit, used + extra):
+            return None
+        if limit == self._weighted(app_part, queue.figures.ceiling):
+            return _limit(queue, "user-limit-factor", spec.user_limit_factor, limit, used, per_user=True)
+        return _limit(queue, "minimum-user-limit-percent", spec.user_limit_percent, limit, used, per_user=True)
 
     def _user_ceiling(self, app_part: AppPartition) -> Limit:
         queue, total = app_part.leaf, app_part.partition.nodes.capacity

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 
 from mohair.model.resources import NOTHING
 from mohair.scheduler.allocator.demands import places_of
-from mohair.scheduler.indexes.tracker import Tracker
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, QueuePartition, total_asked
+from mohair.scheduler.tracker import Tracker
 
 Since = dict[object, int]  # When each leaf, application or group that starves began to.
 
