@@ -34,6 +34,20 @@ def test_containers_that_start_together_share_one_synced_transaction(tmp_path):
     assert [each for each in statements if each.startswith("PRAGMA")] == ["PRAGMA synchronous = FULL"]
 
 
+def test_a_write_that_may_wait_goes_with_the_next_and_is_not_lost_at_the_close(tmp_path, monkeypatch):
+    monkeypatch.setattr("mohair.node.state_store._WAIT_S", 1000)
+
+    async def write(state_store):
+        state_store._db.set_trace_callback((statements := []).append)
+        await asyncio.gather(state_store.save(0, record(1), may_wait=True), state_store.save(0, record(2)))
+        state_store.save(0, record(3), may_wait=True)
+        return statements.count("COMMIT")
+
+    assert with_state_store(tmp_path / "nodes.db", write) == 1
+    saved = with_state_store(tmp_path / "nodes.db", lambda state_store: state_store.load(0))
+    assert saved.records == [record(1), record(2), record(3)]
+
+
 def test_an_admission_that_fails_among_others_fails_alone_and_is_not_saved(tmp_path):
     def no_room():
         raise StoreError("no room")

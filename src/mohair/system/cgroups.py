@@ -30,8 +30,9 @@ class Cgroup(Struct, frozen=True):
     def with_suffix(self, suffix: str) -> Self:
         return replace(self, memory=self.memory + suffix, cpu=self.cpu and self.cpu + suffix)
 
-    def has_children(self) -> bool:
-        return any(map(_has_children, self.directories))
+    def has_leftovers(self) -> bool:
+        """Say whether it has files in memory or groups beneath it. Raises OSError if that cannot be told."""
+        return bool(counter(read(f"{self.memory}/memory.stat"), "shmem")) or any(map(_has_children, self.directories))
 
     def children(self, prefix: str) -> set[str]:
         return {name for directory in self.directories for name in os.listdir(directory) if name.startswith(prefix)}

@@ -159,7 +159,7 @@ class RunnerProcess:
             return True
         with suppress(OSError):
             is_barely_used = 0 < self._children.rusage.cgroup_peak_bytes() <= _BARELY_USED_BYTES
-            return is_barely_used and not self._cgroup.shared_bytes() and not self._cgroup.has_children()
+            return is_barely_used and not self._cgroup.has_leftovers()
         return False
 
     def _run_batches(self, work: Instances, marking: dict[bytes, bytes]) -> tuple[Exit, BatchReport]:

@@ -49,7 +49,7 @@ from mohair.system.common import ProcessTree, uptime_s
 
 _MAX_PAUSE_S = 1.0  # A wait does not count the time that the machine sleeps, and the lease does.
 _SWEEP_S = 0.1
-_QUICK_S = 0.05  # A job's container that ends within this wakes the agent only once.
+_QUICK_S = 0.05  # A container that ends within this wakes the agent only once.
 _RUNNER_PATIENCE_S = 1.0  # After a stop's grace, the supervisor no longer leaves the killing to the runner.
 
 _decoder: "msgpack.Decoder[ToSupervisor]" = msgpack.Decoder(ToSupervisor)
@@ -220,7 +220,7 @@ class Server:
         self._running[container] = _Running(runner, start.limits, start.grace_s, start.expiry_s)
         self._watch(runner.channel.socket, lambda: self._hear_runner(runner))
         self._send(runner, Assign(replace(start, cgroup=cgroup), mark))
-        self._tell(Started(container, known.tree), uptime_s() + _QUICK_S if known.batch else 0)
+        self._tell(Started(container, known.tree), uptime_s() + _QUICK_S)
 
     def _next_batch(self, batch: Batch) -> None:
         running = self._running.get(batch.container)
