@@ -136,7 +136,7 @@ class Checker:
         assert not run.manager.saved
         assert not state.unsaved_ends
         assert not any((Deadline.CONTAINER_EXPIRY, app) in state.timers for app in state.applications)
-        assert not state.scheduler.tree.cache.crowded
+        assert not state.scheduler.tree.cache.roomy
         assert not state.scheduler.opportunistic.asking
         assert not any(host.opportunistic for host in state.scheduler.tree.nodes.values())
         assert all(host.free == host.capacity for host in state.scheduler.tree.nodes.values())

@@ -2,6 +2,7 @@
 
 import pytest
 
+from mohair.manager.core.timers import Timers
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
 from mohair.model.resources import Resource
 from mohair.model.settings import PLACEMENT_PROCESSOR
@@ -84,3 +85,17 @@ def test_exits_that_come_together_free_what_they_would_one_by_one(scheduler):
         world.heartbeat(world.nodes[0])
         found.append([places(world, app) for app in apps])
     assert found[0] == found[1]
+
+
+def test_deadlines_that_heartbeats_have_put_off_cost_few_wake_ups():
+    timers = Timers()
+    for key in range(1000):
+        timers.set(key, key)
+        timers.set(key, 5000 + key)
+    timers.cancel(7)
+    fired, wake_ups = [], 0
+    while (now_ms := timers.next_ms()) < 5000:
+        fired += timers.pop_due(now_ms)
+        wake_ups += 1
+    assert (fired, wake_ups) == ([], 5)
+    assert list(timers.pop_due(9000)) == [key for key in range(1000) if key != 7]

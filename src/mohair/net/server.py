@@ -234,6 +234,8 @@ class _Connection(asyncio.Protocol):
                     self._transport.pause_reading()
                     self._loop.call_soon(self._resume)
                     break
+                if not (self._reader.buffer or self._unwrapped.buffer):
+                    break
         except (ProtocolError, YarnError) as error:
             self._server.peer_log.add(f"closed a connection from {self._host}: {error}")
             self._refuse(self._handshake.wrapped(frames.refusal(frames.NO_CALL, error, fatal=True)))

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 
+_CORRECTED_AT_ONCE = 200
+
 
 class Timers(Generic[Key]):
     """Deadlines by key.
@@ -50,6 +52,17 @@ class Timers(Generic[Key]):
                 self.set(key, due_ms)
             elif due_ms is not None:
                 yield key
+        self._correct_next()
+
+    def _correct_next(self) -> None:
+        """Correct the next few entries too. Or each node's deadline, put off since, would cost a wake-up of its own."""
+        for _ in range(_CORRECTED_AT_ONCE):
+            if not self._heap or (due_ms := self._due_ms.get(key := self._heap[0][2])) == self._heap[0][0]:
+                return
+            if due_ms is None:
+                heapq.heappop(self._heap)
+            else:
+                heapq.heapreplace(self._heap, (due_ms, next(self._order), key))
 
     def _rebuild(self) -> None:
         self._heap = [(due_ms, next(self._order), key) for key, due_ms in self._due_ms.items()]
