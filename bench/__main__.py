@@ -42,6 +42,7 @@ PARTS = MAIN_PARTS | {
     "spark_shuffle": "Spark's shuffle service",
     "history": "A long history",
     "scale": "A large cluster",
+    "squeue": "Listings beside Slurm",
     "usage": "A million jobs' usage",
     "endurance": "Endurance",
     "logs": "Large logs",
@@ -63,6 +64,7 @@ WITHOUT_JAVA = (
     "spark_shuffle",
     "history",
     "scale",
+    "squeue",
     "usage",
     "endurance",
     "logs",
@@ -82,8 +84,8 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool, size: float) -> N
 
     The default parts are cluster, command, load, churn, growth, sim and tune. The others are jobs and wordcount (as
     root), functions, job_scale, minicluster, broker, privacy, isolation, images, sampling, spark_shuffle, history,
-    backlog, scale, usage and endurance; and logs, shipping, results and streams, which take a `--size` and need curl,
-    rsync, sshd and GNU time.
+    backlog, usage and endurance; scale and squeue (as root), which take a `--size`; and logs, shipping, results and
+    streams, which take that too, and need curl, rsync, sshd and GNU time.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

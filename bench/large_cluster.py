@@ -6,6 +6,7 @@ process. It prints a line when the nodes are full, and then a `Reading` for each
 
 import asyncio
 import contextlib
+import sqlite3
 import sys
 import time
 from pathlib import Path
@@ -21,9 +22,18 @@ from mohair.manager.core import effects, events
 from mohair.manager.core.engine import Manager
 from mohair.manager.host import ManagerHost
 from mohair.manager.shell import LAST_NUMBER_KEY, NODE_KEY, Shell
+from mohair.model.filters import searched_text
 from mohair.model.ids import ApplicationId, AttemptId, NodeId
 from mohair.model.jobs import APPLICATION_TYPE, SPEC_VERSION, JobLaunch, JobSpec, RoleSpec
-from mohair.model.records import ApplicationState, AttemptState, ContainerState, ContainerStatus, FinalStatus
+from mohair.model.records import (
+    ApplicationReport,
+    ApplicationState,
+    AttemptReport,
+    AttemptState,
+    ContainerState,
+    ContainerStatus,
+    FinalStatus,
+)
 from mohair.model.requests import Submission
 from mohair.model.resources import Resource
 from mohair.model.tracking import Heartbeat, NodeRegistration
@@ -118,22 +128,32 @@ def fill(directory: Path, size: Size) -> None:
     record = next(each for each in begun if isinstance(each, effects.RecordApplication))
     ending = {"state": ApplicationState.FINISHED, "final_status": FinalStatus.SUCCEEDED}
 
+    def copy(number: int) -> tuple[ApplicationReport, AttemptReport]:
+        app, at_ms = ApplicationId(STARTED_MS, number), now - 10 * (size.applications - number) - 60_000
+        user = (number + number // size.queues % USERS_IN_QUEUE) % size.queues
+        names = {"name": f"nightly job {number}", "user": f"user{user}", "queue": queue_path(number % size.queues)}
+        attempt = replace(record.attempts[0], id=AttemptId(app, 1))
+        return replace(record.report, id=app, attempt=attempt.id, submitted_ms=at_ms, **names), attempt
+
+    def ended_row(number: int) -> tuple[object, ...]:
+        report, attempt = copy(number)
+        report = replace(report, finished_ms=report.submitted_ms + 60_000, **ending)
+        columns = report.submitted_ms, report.finished_ms, *map(str, ending.values()), report.type.lower()
+        attempts = json.encode([replace(attempt, state=AttemptState.FINISHED)])
+        return STARTED_MS, number, *columns, searched_text(report).encode(), json.encode(report), attempts
+
     (home := StateDir(directory / "manager")).prepare()
+    Database(home.database).close()
+    with contextlib.closing(sqlite3.connect(home.database)) as db, db:  # Three times as fast, with no totals of usage.
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
+        rows = map(ended_row, range(1, size.ended + 1))
+        db.executemany("INSERT INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
     with contextlib.closing(Database(home.database)) as database, database.transaction():
-        for number in range(1, size.applications + 1):
-            app, at_ms = ApplicationId(STARTED_MS, number), now - 10 * (size.applications - number) - 60_000
-            queue, attempt = queue_path(number % size.queues), AttemptId(app, 1)
-            user = (number + number // size.queues % USERS_IN_QUEUE) % size.queues
-            names = {"name": f"nightly job {number}", "user": f"user{user}", "queue": queue}
-            report = replace(record.report, id=app, attempt=attempt, submitted_ms=at_ms, **names)
-            if number <= size.ended:
-                attempts = (replace(record.attempts[0], id=attempt, state=AttemptState.FINISHED),)
-                database.put_application(replace(report, finished_ms=at_ms + 60_000, **ending), attempts)
-            else:
-                scheduling = replace(record.scheduling_state, queue_path=queue)
-                database.put_submission(report, replace(saved.submission, name=report.name, queue=queue), scheduling)
-                database.put_application(report, (replace(record.attempts[0], id=attempt),), scheduling)
-                database.put_job_data(app, saved.job_data)
+        for report, attempt in map(copy, range(size.ended + 1, size.applications + 1)):
+            scheduling = replace(record.scheduling_state, queue_path=report.queue)
+            database.put_submission(report, replace(saved.submission, name=report.name, queue=report.queue), scheduling)
+            database.put_application(report, (attempt,), scheduling)
+            database.put_job_data(report.id, saved.job_data)
         for registration in registrations(size):
             database.put_value(f"{NODE_KEY}{registration.node}", registration)
         database.put_value(LAST_NUMBER_KEY, size.applications)

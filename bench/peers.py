@@ -76,7 +76,8 @@ def daemon(*command):
         process.wait()
 
 
-def slurm(scratch, scale):
+@contextlib.contextmanager
+def slurm_controller(scratch, nodes=""):
     """With the settings of Slurm's guide to high throughput: no accounting, no cgroups, no pause between passes."""
     host = socket.gethostname().split(".")[0]
     (scratch / "spool").mkdir()
@@ -104,16 +105,34 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 MaxArraySize=100001
 MaxJobCount=200000
 NodeName={host} NodeAddr=127.0.0.1 CPUs={SLOTS}
-PartitionName=all Nodes={host} Default=YES
+{nodes}
+PartitionName=all Nodes=ALL Default=YES
 """)
     os.environ["SLURM_CONF"] = str(scratch / "slurm.conf")
     munge = [f"--{option}={scratch}/munge.{option}" for option in ("socket", "pid-file", "seed-file")]
 
     with daemon("munged", "-Ff", f"--key-file={scratch}/key", *munge):
         until((scratch / "munge.socket").exists)
-        with daemon("slurmctld", "-D"), daemon("slurmd", "-D"):
-            until(lambda: "idle\n" in subprocess.run(["sinfo", "-ho", "%t"], capture_output=True, text=True).stdout)
-            return {"one_job_ms": median_ms(lambda: call("srun", "true"))}
+        with daemon("slurmctld", "-D"):
+            yield
+
+
+def slurm(scratch, scale):
+    with slurm_controller(scratch), daemon("slurmd", "-D"):
+        until(lambda: "idle\n" in subprocess.run(["sinfo", "-ho", "%t"], capture_output=True, text=True).stdout)
+        return {"one_job_ms": median_ms(lambda: call("srun", "true"))}
+
+
+def slurm_listings(scratch, scale):
+    """For `bench.squeue`. The jobs are held, and the nodes have no daemons."""
+    jobs, addresses = round(100_000 * scale), [f"127.1.{n // 250}.{n % 250 + 1}" for n in range(round(5000 * scale))]
+    nodes = (f"NodeName=n{number} NodeAddr={address} State=DOWN" for number, address in enumerate(addresses))
+    with slurm_controller(scratch, "\n".join(nodes)):
+        until(lambda: not subprocess.run(["sinfo"], capture_output=True).returncode)
+        call("xargs", "-P", 2, "-n", 1, "sbatch", "--hold", "--wrap", input="true\n" * jobs)
+        assert len(call("squeue", "-h").splitlines()) == jobs
+        commands = {"all": ["squeue"], "one": ["scontrol", "show", "job", jobs], "nodes": ["sinfo", "-N"]}
+        return {name: median_ms(lambda words=words: call(*words)) for name, words in commands.items()}
 
 
 def hyperqueue(scratch, scale):
@@ -146,5 +165,5 @@ if __name__ == "__main__":
     call("ip", "link", "set", "lo", "up")
     call("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # With only 127.0.0.1, Slurm resolves no name.
     os.chdir(directory)
-    peer = {each.__name__: each for each in (floor, mohair, slurm, hyperqueue)}[name]
+    peer = {each.__name__: each for each in (floor, mohair, slurm, slurm_listings, hyperqueue)}[name]
     Path("figures").write_text(json.dumps(peer(Path(directory), float(scale))))

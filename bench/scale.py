@@ -1,6 +1,7 @@
 """With `--size 1`, a manager under Capacity has 5,000 nodes that each run a job, 100,000 waiting jobs, a million in its
 history, and 2,000 queues with three users each. The default is a tenth of each, and the small cluster has a hundredth.
-The store is written directly, the manager recovers from it, and the nodes are played in the manager's process.
+The store is written directly, the manager recovers from it, and the nodes are played in the manager's process. The
+history is not in the totals of usage, which the part `usage` measures.
 
 Each command is a fresh process. A time is the best of three, or of fewer if they take over a second together. The two
 rows on the restart are the manager's processor time.

@@ -81,7 +81,7 @@ def test_the_latest_are_found_by_their_ends_and_the_counts_follow_every_change(t
             store.put_application(replace(report, queue="root.moved"), ())
             store.put_application(report, ())
         latest = ApplicationFilter(finished_ms=(reports[-10].finished_ms, 1000))
-        assert store.history.range_of(latest).index_name == "applications_by_end"
+        assert store.history.range_of(latest).values == (latest.finished_ms[0],)
         assert store.ended_applications(latest) == reports[:-11:-1]
         while store.prune(0, keep=30):
             pass
@@ -89,6 +89,29 @@ def test_the_latest_are_found_by_their_ends_and_the_counts_follow_every_change(t
         assert store.ended_applications(ApplicationFilter()) == kept[::-1]
         assert store.history.counts() == Counter((each.state, each.final_status, each.type.lower()) for each in kept)
         assert set(store.history.queues()) == {each.queue for each in kept}
+
+
+def test_a_short_answer_takes_sqlite_no_more_steps_in_a_longer_history(tmp_path, monkeypatch):
+    monkeypatch.setattr("mohair.store.history._PAGE_SCAN", 20)
+    monkeypatch.setattr(database, "_AT_ONCE", 20)
+    (first,) = random_reports(1)
+    filters = [{"number": 1}, {"users": {"rare"}}, {"queues": {"rare"}}, {"submitted_ms": (5000, 9000)}, {"limit": 5}]
+
+    def steps(count):
+        with contextlib.closing(database.Database(tmp_path / f"{count}.db")) as store:
+            for number in range(1, count + 1):
+                names = {"user": "rare", "queue": "root.rare"} if number == 1 else {}
+                report = replace(first, id=ApplicationId(1, number), submitted_ms=number, finished_ms=number, **names)
+                store.put_application(report, ())
+            store.history.counts()
+            taken = []
+            store._db._db.set_progress_handler(lambda: taken.append(1), 10)
+            for fields in filters:
+                store.ended_applications(ApplicationFilter(**fields))
+            store.prune(0, keep=count), store.erase_definitions(5000, count - 5), store.history.counts()
+            return len(taken)
+
+    assert steps(600) < 1.2 * steps(60)
 
 
 def test_an_application_that_is_not_recovered_is_charged_for_all_its_containers(tmp_path):

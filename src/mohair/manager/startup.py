@@ -27,6 +27,7 @@ from mohair.wire.tokens import Signer
 
 _NOT_RECOVERED = "The cluster stopped unexpectedly before this had ended."
 _BARRED = "The manager kept stopping with an internal error while it had this application. Its log has more."
+_MANY = 1000
 _NUMBERS_BEGIN_AGAIN = 1 << 30  # Hadoop's protocol has 31 bits for one.
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ async def start_shell(
         tokens = Delegation(store, core.state.applications, access, service, await store.run(load_tokens))
         shell = Shell(core, store, recovered.signer, tokens.add_tokens if demands_tokens else None, leadership)
         shell.recover(recovered.first_event)
+        if len(recovered.first_event.applications) > _MANY:
+            gc.collect()  # Once, now. Otherwise each generation's first collection would hold up the nodes.
     return shell, tokens
 
 

@@ -319,8 +319,9 @@ class Database:
         Returns whether there may be more to forget.
         """
         query = f"""
-            SELECT cluster, number, finished_ms, (cluster, number) IN (SELECT cluster, number FROM submissions)
-            FROM applications WHERE finished_ms > 0 ORDER BY finished_ms LIMIT {_AT_ONCE}"""
+            SELECT cluster, number, finished_ms,
+                EXISTS (SELECT 1 FROM submissions AS s WHERE (s.cluster, s.number) = (a.cluster, a.number))
+            FROM applications AS a WHERE finished_ms > 0 ORDER BY finished_ms LIMIT {_AT_ONCE}"""
         excess, oldest = self.history.counts().total() - keep, enumerate(self._db.execute(query))
         pruned = [row for at, (*row, is_live) in oldest if not is_live and (at < excess or row[2] < ended_before_ms)]
         for *key, _ in pruned:
@@ -333,7 +334,7 @@ class Database:
 
     def erase_definitions(self, ended_before_ms: float, since_ms: float = 0) -> float:
         """Erase the definitions of some of the jobs that ended between two times, and return the time to go on from."""
-        between = "finished_ms > 0 AND finished_ms >= ? AND finished_ms < ?"
+        between = "finished_ms >= ? AND finished_ms < ? AND finished_ms > 0"
         query = f"SELECT finished_ms FROM applications WHERE {between} ORDER BY 1 LIMIT 1 OFFSET {_AT_ONCE}"
         if last := self._db.execute(query, (since_ms, ended_before_ms)).fetchone():
             ended_before_ms = last[0] + 1

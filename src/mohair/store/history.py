@@ -22,6 +22,9 @@ _CLUSTERS = """
         UNION ALL SELECT (SELECT min(cluster) FROM applications WHERE cluster > id) FROM clusters WHERE id NOTNULL)
     SELECT id FROM clusters"""
 
+# Of two lower bounds, SQLite seeks to the first. The second lets it use the index.
+_ENDED_SINCE = "SELECT rowid FROM applications WHERE finished_ms >= ? AND finished_ms > 0"
+
 _read_report = json.Decoder(ApplicationReport).decode
 _read_attempts = json.Decoder(tuple[AttemptReport, ...]).decode
 
@@ -35,9 +38,9 @@ class ApplicationCategory(NamedTuple):
 
 
 class Range(NamedTuple):
-    """The part of an index that has all the applications which a filter admits: an SQL condition and its values."""
+    """The part of an index that has all the applications which a filter admits, in SQL."""
 
-    index_name: str = "applications_in_brief"
+    indexed_by: str = "INDEXED BY applications_in_brief"
     condition: str = "1"
     values: tuple[object, ...] = ()
 
@@ -54,10 +57,9 @@ class History:
         """Choose the index by which to list. It holds for one listing, since more applications will end."""
         if wanted.number is not None:
             return Range(condition=f"cluster IN ({_CLUSTERS}) AND number = ?", values=(wanted.number,))
-        if since_ms := max(wanted.submitted_ms[0], wanted.finished_ms[0]):
-            query = f"SELECT 1 FROM applications WHERE finished_ms > 0 AND finished_ms >= ? LIMIT 1 OFFSET {_PAGE_SCAN}"
-            if not self._db.execute(query, (since_ms,)).fetchone():
-                return Range("applications_by_end", "finished_ms >= ?", (since_ms,))
+        since_ms = max(wanted.submitted_ms[0], wanted.finished_ms[0])
+        if since_ms and not self._db.execute(f"{_ENDED_SINCE} LIMIT 1 OFFSET {_PAGE_SCAN}", (since_ms,)).fetchone():
+            return Range("NOT INDEXED", f"rowid IN ({_ENDED_SINCE})", (since_ms,))
         if len(wanted.users) == 1:
             return _equal_to("applications_by_user", USER, *wanted.users)
         if wanted.queues:
@@ -76,7 +78,7 @@ class History:
         top = wanted.after or ApplicationId(FOREVER_MS, 0)
         bottom = down_to or ApplicationId(-FOREVER_MS, 0)
         rows = f"""
-            FROM applications INDEXED BY {within.index_name} WHERE finished_ms > 0 AND {within.condition}
+            FROM applications {within.indexed_by} WHERE {within.condition} AND finished_ms > 0
             AND (cluster, number) < (?, ?) AND (cluster, number) >= (?, ?)"""
         newest_first = "ORDER BY cluster DESC, number DESC"
 
@@ -105,7 +107,7 @@ class History:
 
 def _equal_to(index_name: str, indexed: str, text: str) -> Range:
     """The text is read from JSON as the indexed one was, since SQLite may cut both at a NUL."""
-    return Range(index_name, f"{indexed} = json_extract(?, '$')", (json.encode(text).decode(),))
+    return Range(f"INDEXED BY {index_name}", f"{indexed} = json_extract(?, '$')", (json.encode(text).decode(),))
 
 
 def _prefilter(wanted: ApplicationFilter) -> tuple[str, list[object]]:
