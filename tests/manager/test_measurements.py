@@ -7,8 +7,8 @@ from msgspec import json
 
 from mohair.manager.core import effects, events, reports
 from mohair.manager.measurement_history import record_measurements, saved_measurements
+from mohair.manager.rpc.client_service import _as_listed
 from mohair.manager.security.authorization import Principal
-from mohair.manager.security.rpc_rules import _redact
 from mohair.manager.startup import load_state
 from mohair.model.job_reports import JobSummary
 from mohair.model.records import ApplicationDetail, ContainerState, ContainerStatus
@@ -153,8 +153,7 @@ def test_only_those_who_may_view_an_application_see_what_it_uses():
     world.tell(running(one, 100, 1000))
     for user, expected in (("ann", (used(100, 1000), Utilization(100, 0.5))), ("bob", (None, None))):
         principal, response = Principal(user, (), False, lambda _: []), pb.GetApplicationsResponseProto()
-        messages.put_application(response.applications.add(), world.shown(app))
-        _redact(response, principal)
+        messages.put_application(response.applications.add(), _as_listed(world.shown(app), principal))
         on_the_web = principal.shown(ApplicationDetail(world.shown(app), ())).report
         for seen in (messages.read_application(response.applications[0]), on_the_web):
             assert (seen.measured, seen.utilization) == expected
