@@ -87,7 +87,7 @@ def test_no_more_is_read_than_is_wanted(job, read, monkeypatch, wanted, tail, mo
     assert len(read(job, wanted, tail)) <= sum(sizes) <= most_bytes
 
 
-@pytest.mark.parametrize(("between_calls_s", "calls"), [(1000, 2), (0, 6)])
+@pytest.mark.parametrize(("between_calls_s", "calls"), [(1000, 2), pytest.param(0, 6, marks=pytest.mark.slow)])
 def test_the_local_clusters_backlog_comes_from_the_disk_between_calls(
     job, shared_cluster, monkeypatch, between_calls_s, calls
 ):

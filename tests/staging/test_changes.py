@@ -75,7 +75,7 @@ def stamps_of(top):
     return {member.name: changes._stamp(member) for member in members_of(str(top))}
 
 
-@pytest.mark.parametrize("name", [WORKDIR, "in/folder"])
+@pytest.mark.parametrize("name", [WORKDIR, pytest.param("in/folder", marks=pytest.mark.slow)])
 def test_containers_that_pass_one_copy_on_each_find_their_own_jobs_files(name, tmp_path, monkeypatch):
     monkeypatch.setattr(directory_inputs, "_WORTH_A_SPARE_BYTES", 0)
     monkeypatch.setattr(directory_inputs, "has_room_for_spares", lambda path: True)
@@ -104,7 +104,7 @@ def test_containers_that_pass_one_copy_on_each_find_their_own_jobs_files(name, t
         assert len(list(tmp_path.glob("spares/*/*"))) == 1
 
 
-@pytest.mark.parametrize("name", [WORKDIR, "in/fol*der"])
+@pytest.mark.parametrize("name", [WORKDIR, pytest.param("in/fol*der", marks=pytest.mark.slow)])
 def test_a_script_applies_the_changes_and_takes_none_for_a_result(name, tmp_path):
     top, container = make(tmp_path / "project", FILES), Container(tmp_path, shutil.which("bash"))
     (container.shipped / "in").mkdir()
@@ -164,7 +164,9 @@ def test_a_file_that_had_only_just_changed_is_sent_again(tmp_path, monkeypatch):
     assert changes._recalled(memo) is None
 
 
-@pytest.mark.parametrize("pieces", [[], [b"", b"a"], [bytes(700_000)] * 9])
+@pytest.mark.parametrize(
+    "pieces", [[], [b"", b"a"], [bytes(700_000)] * 3, pytest.param([bytes(1 << 20)] * 40, marks=pytest.mark.slow)]
+)
 def test_what_is_compressed_in_blocks_is_one_member_of_gzip(pieces):
     packed, inflater = b"".join(gzip_pieces(pieces)), zlib.decompressobj(31)
     assert inflater.decompress(packed) == gzip.decompress(packed) == b"".join(pieces)
