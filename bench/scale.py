@@ -294,7 +294,7 @@ def timings(directory: Path, scale: float, runs: int, with_floors: bool) -> Iter
         yield "A manager's restart, until it answers", Timing(read().busy_ms, 0, saved_ms)
         yield "Its nodes join, and are given jobs", Timing(*(joined := read()), joined.busy_ms)
         cluster = Cluster(directory, Size.of(scale), read)
-        cluster.http("/health").run()  # The first request loads the web stack.
+        cluster.http("/metrics").run()  # It loads the web stack, and waits until the recovered jobs are indexed.
         for feature in features(cluster, stack):
             yield feature.title, timed(cluster, feature, runs, with_floors)
 

@@ -1571,7 +1571,7 @@ class GetApplicationReportResponseProto(_message.Message):
     def __init__(self, application_report: _Optional[_Union[ApplicationReportProto, _Mapping]] = ...) -> None: ...
 
 class GetApplicationsRequestProto(_message.Message):
-    __slots__ = ("application_types", "application_states", "users", "queues", "limit", "start_begin", "start_end", "finish_begin", "finish_end", "applicationTags", "scope", "name", "phases", "name_pattern", "number")
+    __slots__ = ("application_types", "application_states", "users", "queues", "limit", "start_begin", "start_end", "finish_begin", "finish_end", "applicationTags", "scope", "name")
     APPLICATION_TYPES_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_STATES_FIELD_NUMBER: _ClassVar[int]
     USERS_FIELD_NUMBER: _ClassVar[int]
@@ -1584,9 +1584,6 @@ class GetApplicationsRequestProto(_message.Message):
     APPLICATIONTAGS_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
-    PHASES_FIELD_NUMBER: _ClassVar[int]
-    NAME_PATTERN_FIELD_NUMBER: _ClassVar[int]
-    NUMBER_FIELD_NUMBER: _ClassVar[int]
     application_types: _containers.RepeatedScalarFieldContainer[str]
     application_states: _containers.RepeatedScalarFieldContainer[YarnApplicationStateProto]
     users: _containers.RepeatedScalarFieldContainer[str]
@@ -1599,10 +1596,7 @@ class GetApplicationsRequestProto(_message.Message):
     applicationTags: _containers.RepeatedScalarFieldContainer[str]
     scope: ApplicationsRequestScopeProto
     name: str
-    phases: _containers.RepeatedScalarFieldContainer[str]
-    name_pattern: str
-    number: int
-    def __init__(self, application_types: _Optional[_Iterable[str]] = ..., application_states: _Optional[_Iterable[_Union[YarnApplicationStateProto, str]]] = ..., users: _Optional[_Iterable[str]] = ..., queues: _Optional[_Iterable[str]] = ..., limit: _Optional[int] = ..., start_begin: _Optional[int] = ..., start_end: _Optional[int] = ..., finish_begin: _Optional[int] = ..., finish_end: _Optional[int] = ..., applicationTags: _Optional[_Iterable[str]] = ..., scope: _Optional[_Union[ApplicationsRequestScopeProto, str]] = ..., name: _Optional[str] = ..., phases: _Optional[_Iterable[str]] = ..., name_pattern: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+    def __init__(self, application_types: _Optional[_Iterable[str]] = ..., application_states: _Optional[_Iterable[_Union[YarnApplicationStateProto, str]]] = ..., users: _Optional[_Iterable[str]] = ..., queues: _Optional[_Iterable[str]] = ..., limit: _Optional[int] = ..., start_begin: _Optional[int] = ..., start_end: _Optional[int] = ..., finish_begin: _Optional[int] = ..., finish_end: _Optional[int] = ..., applicationTags: _Optional[_Iterable[str]] = ..., scope: _Optional[_Union[ApplicationsRequestScopeProto, str]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class GetApplicationsResponseProto(_message.Message):
     __slots__ = ("applications",)
