@@ -239,7 +239,7 @@ def on_every_node(nodes: int) -> Decision:
     running: list[Assignment] = []
     for app, numbers in (array, range(nodes - 3)), (other, range(nodes - 3, nodes)):
         for number in numbers:
-            scheduler.add_node(NodeId(f"node{number}", 1), "/rack", Resource(2 * QUARTER.memory_mib, 2))
+            scheduler.add_node(NodeId(f"node{number}", 1), "/rack", Resource(2 * QUARTER.memory_mib + 1024, 3))
         scheduler.update(app, scheduler.check(app, [Ask(AskKey(), QUARTER, 2 * len(numbers))]))
         running += [each for each in scheduler.place() if each.app is array]
 

@@ -50,6 +50,7 @@ def _of_app(policy: Policy, app_part: AppPartition) -> Summary:
         demands[_of_gang(gang, is_excess=False)] = gang
         oldest_gang = min(oldest_gang, gang.serial)
     may_pass_by = not policy.keeps_priority_order or (app_part.leaf.is_capped and not policy.blocks_in_order)
+    may_pass_by |= app_part.reservation_count > 0  # Any of its asks may trade one.
     for ask in app_part.asks:
         demands[_of_ask(policy, ask, is_excess=False)] = ask
         if policy.blocks_in_order:

@@ -107,10 +107,13 @@ class Exemptions:
 
     def _may_go_before(self, reservation: GangReservation, summary: Summary) -> bool:
         """Whether any in a summary may be served no later than a starving ask."""
-        policy, first = self._accounting.policy, summary.first
-        if first.user is summary.last.user:
-            return starvation.goes_before(policy, reservation, first)
-        return bool(policy.rank_app(first) <= policy.rank_app(reservation.gang.app_partition))
+        first: AppPartition = summary.first
+        user, starving, is_one_user = first.user, reservation.gang.user, first.user is summary.last.user
+        if user is starving:
+            return not is_one_user or starvation.goes_before(self._accounting.policy, reservation, first)
+        assert first.leaf.by_user
+        by_user = first.leaf.by_user.by_user  # Having been summarized, they are ranked.
+        return by_user[user].rank < by_user[starving].rank and not (is_one_user and user in reservation.yielding)
 
     def _may_outrank(self, theirs: AppPartition, summary: Summary, leaf: QueuePartition | None) -> bool:
         policy = self._accounting.policy

@@ -13,8 +13,7 @@ from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.allocator.prefilter import Prefilter
 from mohair.scheduler.allocator.streaks import Streaks
-from mohair.scheduler.indexes.ranking import Filter
-from mohair.scheduler.schedulable import Schedulable
+from mohair.scheduler.indexes.ranking import Filter, summary_of
 from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import (
@@ -73,6 +72,7 @@ class Search:
             if node.reservation and node.label == partition.label:
                 placer.serve_reservation(node.reservation)
         gave_way: set[Gang] = set()
+        is_hopeful = bool(freed)  # A node that has served its reservation is mostly reserved again.
         walks_left = _WALKS_BEFORE_STREAKS
         while True:
             if partition.gangs or partition.gang_reservation or partition.queue_gang_reservations:
@@ -89,9 +89,13 @@ class Search:
                 return False
             if not (nodes.any_open() or (self._policy.reserves_full_nodes and nodes.any_available())):
                 break
-            if not (self._walk(had_nothing) or placer.trade_reservation()):
+            self._begin_walk()
+            if self._glances and not is_hopeful and self._has_nothing_for_anyone(had_nothing):
+                self._had_nothing = True
                 break
-            self._had_nothing = False
+            if not (self._walk() or placer.trade_reservation()):
+                break
+            is_hopeful = False
         if self._backfill.filling:
             self._backfill.end_pass(partition)
         return not gave_way
@@ -113,15 +117,11 @@ class Search:
             for app_part in sorted(leaf.waiting.members(), key=lambda each: policy.rank_borrower(each, label)):
                 yield from [ask for ask in app_part.asks if not ask.for_master]
 
-    def _walk(self, had_nothing: bool) -> bool:
+    def _walk(self) -> bool:
         """Make one grant or reservation, if one can be.
 
         After a long walk in vain, as many as it took steps first ask whether the nodes have anything for anyone.
         """
-        self._begin_walk()
-        self._had_nothing = self._glances > 0 and self._has_nothing_for_anyone(had_nothing)
-        if self._had_nothing:
-            return False
         if self._search_queue(self._root, AMPLE, AMPLE):
             return True
         if self._steps > _LONG_BACKLOG and self._policy.settings.queues:
@@ -132,13 +132,14 @@ class Search:
     def _has_nothing_for_anyone(self, had_nothing: bool) -> bool:
         """Look at the root's summary. If the nodes had nothing at the last look, only newcomers' need be looked at."""
         prefilter, newcomers = self._prefilter, self._cache.newcomers
-        members: list[Schedulable] = [self._root]
         if had_nothing and newcomers is not None:
-            members = [each for each in newcomers if each.partition is self._partition and each.pending_mib]
+            here = [each for each in newcomers if each.partition is self._partition and each.pending_mib]
+            summaries = [summary_of(each, prefilter.summarize) for each in here]
             self._glances += 1
         else:
+            summaries = [prefilter.summarize(self._root)]
             self._glances -= 1
-        return not any(prefilter.admits_any(self._root, prefilter.summarize(each)) for each in members)
+        return not any(prefilter.admits_any(self._root, summary) for summary in summaries)
 
     def _begin_walk(self) -> None:
         self._placer.ceiling_mib = self._partition.nodes.ceiling_mib()
@@ -184,14 +185,16 @@ class Search:
         at_limit.clear()
         prefilter.enter(leaf, room_mib, room_vcores)
         tried = at_limit_mib = 0
+        has_users = leaf.by_user is not None and len(leaf.users) > _LONG_BACKLOG
         for app_part in leaf.waiting.candidates(self._policy.rank_app, ceiling_mib, prefilter):
             assert isinstance(app_part, AppPartition)
             app_needs_mib = app_part.needs_mib
-            if app_needs_mib < ceiling_mib:
+            if app_needs_mib < ceiling_mib or has_users:  # No block's least need spans several users.
                 if tried == _LONG_BACKLOG:
                     self._cache.remember_summaries()
                     prefilter.is_on = True
                 tried += 1
+            if app_needs_mib < ceiling_mib:
                 if app_part.user in at_limit or (prefilter.is_on and prefilter.skips_member(app_part)):
                     continue
                 outcome = app_search.try_app(app_part, room_mib, room_vcores)

@@ -91,15 +91,15 @@ class UserRanking:
     def summary(self, rank: Rank, summarize: Summarize) -> Summary:
         return self._users.summary(self._rank_user, summarize)
 
-    def users(self, by: Filter) -> Iterator[UsersMembers]:
+    def users(self, by: Filter) -> Iterable[UsersMembers]:
         """Each user's members in the users' order, but for those that the filter skips."""
-        yield from self._users.candidates(self._rank_user, 1, by)
+        return self._users.candidates(self._rank_user, 1, by)
 
     def candidates(self, rank: Rank, ceiling_mib: int, by: Filter) -> Iterable[Any]:
         """As `Ranking.candidates`, for one user after another."""
         if len(self.by_user) == 1:
             return next(iter(self.by_user.values())).candidates(ceiling_mib, by)
-        return (member for theirs in self.users(by) for member in theirs.candidates(ceiling_mib, by))
+        return self._user_by_user(ceiling_mib, by)
 
     def entries(self, rank: Rank) -> Iterator[tuple[str, object, object]]:
         """For validation, each thing that is filed: its name, its value, and what that should be."""
@@ -107,3 +107,8 @@ class UserRanking:
         yield from self._users.entries(self._rank_user)
         for theirs in self.by_user.values():
             yield from theirs.ranking.entries(self._rank_within)
+
+    def _user_by_user(self, ceiling_mib: int, by: Filter) -> Iterator[Any]:
+        for theirs in self.users(by):
+            if not (by.is_on and by.skips_member(theirs)):
+                yield from theirs.candidates(ceiling_mib, by)
