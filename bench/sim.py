@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.table import Row
+from bench.trace_formats import FORMATS, write_jobs
 from bench.workbench import Workbench
 from mohair.sim.notes import Notes
 from mohair.sim.sls_settings import SlsSettings
@@ -82,14 +83,23 @@ def generated(
     return simulate(scratch, scratch / "trace.json", "--nodes", scratch / "nodes.csv")
 
 
-def reading_s(path: Path, count: int) -> float:
-    """The CPU time that reading so many of sacct's rows takes, without a replay."""
-    with path.open("w") as file:
-        print("JobID|User|Partition|Submit|Start|End|Elapsed|State|AllocTRES", file=file)
-        for number in range(count):
-            at = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(1_700_000_000 + number))
-            tres = f"cpu={1 << number % 6},mem={1 + number % 64}G,node=1"
-            print(f"{number}|u{number % 50}|p|{at}|{at}|{at}|01:{number % 60:02}:00|COMPLETED|{tres}", file=file)
+def many_queues_s(scratch: Path, queues: int) -> float:
+    """The time for an hour in which each queue has three small jobs, and there is a node for every two queues."""
+    rng = random.Random(1)
+    with (scratch / "queues.csv").open("w") as file:
+        print("user,queue,submit,duration,tasks,memory_gib", file=file)
+        for number in range(3 * queues):
+            times = f"{rng.randrange(3600)},{rng.randrange(200, 900)}"
+            print(
+                f"u{rng.randrange(queues)},q{number % queues},{times},{rng.randrange(1, 8)},{1 << number % 3}",
+                file=file,
+            )
+    return simulate(scratch, scratch / "queues.csv", "--nodes", queues // 2)[0]
+
+
+def reading_s(path: Path, format_name: str, count: int) -> float:
+    """The CPU time that reading so many jobs takes, without a replay."""
+    write_jobs(path, format_name, count)
     began = time.process_time()
     read_trace(path, TraceBuilder(SlsSettings(), Notes(), {}, 0, False))
     return time.process_time() - began
@@ -104,8 +114,14 @@ def measure(bench: Workbench) -> Iterator[Row]:
     near_s, far_s = (generated(scratch, 20, 60_000 // scale, 0, gap_ms)[0] for gap_ms in (DAY_MS, 100 * DAY_MS))
     yield Row("The same jobs 100 days apart, over a day apart", far_s / near_s)
     large_s, mib = generated(scratch, 10_000 // scale, 15_000_000 // scale**2, DAY_MS, task_ms=2 * MEAN_TASK_MS)
-    yield Row("A day of 10,000 nodes and 15 million containers (s)", large_s, goal_figure=900)
+    yield Row("A day of 10,000 nodes and 15 million containers (s)", large_s, goal_figure=229)
     yield Row("The most memory that it takes (MiB)", mib, goal_figure=4e9 / 2**20)
-    tenth_s, all_s = (reading_s(scratch / "sacct.txt", count // scale) for count in (100_000, 1_000_000))
+    tenth_s, all_s = (reading_s(scratch / "sacct.txt", "sacct", count // scale) for count in (100_000, 1_000_000))
     yield Row("Reading a million of sacct's jobs (s of CPU)", all_s)
     yield Row("That, over a tenth as many", all_s / tenth_s, goal_figure=12)
+    for name in FORMATS:
+        few_s, many_s = (reading_s(scratch / "jobs.txt", name, count // scale) for count in (1000, 100_000))
+        yield Row(f"Reading a hundred times the jobs: {name}", many_s / few_s, goal_figure=150)
+    few_s, many_s = (many_queues_s(scratch, max(queues // scale, 2)) for queues in (20, 2000))
+    yield Row("An hour of 2,000 queues (s)", many_s)
+    yield Row("That, over 20 queues", many_s / few_s, goal_figure=100)

@@ -20,6 +20,7 @@ Capacity's limit on masters.
 How a grant is found
 --------------------
 A walk makes at most one grant, since each grant changes who is next. `place` repeats walks until one finds nothing.
+`allocator.streaks` makes the same grants without the walks, while each leaf keeps serving one ask.
 
 1. Who is next (`allocator.search`). The walk starts at the root and takes the children that have anything pending,
    in the policy's order: by the part of its guarantee that each uses under Capacity, by use over weight under Fair,

@@ -51,11 +51,12 @@ class Replay:
         for at_ms, count in self._scenario.losses:
             clock.at(max(at_ms, clock.now_ms), self._lose_nodes, count)
         clock.at(clock.now_ms, self._arrive, 0)
-        while len(table.results) < len(self._jobs):
+        heap, ended, job_count = clock.heap, table.results, len(self._jobs)
+        while len(ended) < job_count:
             if not driver.busy and table.live and self._is_stalled():
                 self._give_up()
                 continue
-            at_ms, _, action, subject = heappop(clock.heap)
+            at_ms, _, action, subject = heappop(heap)
             if at_ms >= meter.next_ms:
                 meter.advance(at_ms)
             clock.now_ms = at_ms

@@ -31,6 +31,8 @@ class Placer:
         self._nodes = partition.nodes
         self._granted: list[Assignment] = []
         self._cursor = 0  # The slot of the next node to try.
+        self._passed: SchedulerNode | None = None  # The node that `charge_next_node` last stopped at, to reserve it.
+        self._stride = int(self._policy.spreads)  # How far that moves after a grant.
 
     def begin(self, granted: list[Assignment], limit: int = AMPLE, slot: int = 0) -> None:
         """Start a pass at a slot, or go on with one that was suspended. Its grants are added to `granted`."""
@@ -62,7 +64,9 @@ class Placer:
         """Grant up to so many containers of a plain ask, and charge the queues once for them all."""
         count, max_count, app_part = 0, min(max_count, self._limit - len(self._granted)), ask.app_partition
         if self._policy.spreads or self._accounting.assignment_limit:
-            while count < max_count and self.charge_next_node(ask, ask.count - count):
+            # Each grant takes one node at most, so if there are enough now, none will be reserved on the way.
+            wanted = 0 if max_count < 1 or self._nodes.has_memory_on(ask.count, ask.size) else ask.count
+            while count < max_count and self.charge_next_node(ask, wanted - count):
                 count += 1
         else:  # Each search would find the same node again, until it was full.
             while count < max_count and (node := self._nodes.find(ask.size, self._cursor, None)):
@@ -76,12 +80,21 @@ class Placer:
 
     def charge_next_node(self, ask: PendingAsk, wanted: int) -> bool:
         """Begin a grant to a plain ask, unless it is to reserve a node first. The caller charges its queues and it."""
+        self._passed = None
         if (node := self._nodes.find(ask.size, self._cursor, None)) is None:
             return False
-        if node.slot != self._cursor and self._passed_to_reserve(ask, node, wanted):
+        if wanted > 1 and node.slot != self._cursor and (passed := self._passed_to_reserve(ask, node, wanted)):
+            self._passed = passed
             return False
         self._granted.append(self._accounting.charge_node(ask, node, ask.app_partition, None))
-        self._cursor = node.slot + self._policy.spreads
+        self._cursor = node.slot + self._stride
+        return True
+
+    def reserve_instead(self, ask: PendingAsk) -> bool:
+        """Reserve a node for the ask that `charge_next_node` has just refused."""
+        if self._passed is None:
+            return self._policy.may_reserve(ask) and self.reserve_node(ask)
+        self._reserve(ask, self._passed)
         return True
 
     def grant_gang(self, gang: Gang) -> bool:
@@ -132,7 +145,7 @@ class Placer:
                 continue
             if only_named and not ask.names(node):
                 continue
-            if only_open and not nodes.has_room(node, self._sizing.minimum):
+            if only_open and not anywhere and not nodes.has_room(node, self._sizing.minimum):
                 continue
             # One that has room was refused for another reason, which waiting will not cure.
             if self._sizing.fits(ask.size, node.capacity) and ask.permits(node) and not nodes.has_room(node, ask.size):
@@ -183,9 +196,12 @@ class Placer:
             # For Capacity's churn at load 1.2.
             if size.memory_mib >= self.ceiling_mib or not self._nodes.find(size, 0, None):
                 continue
+            refused: set[PendingAsk] = set()
             for reservation in reservations:
-                if self.grant_one(reservation.ask, must_trade=True):
-                    return True
+                if reservation.ask not in refused:
+                    if self.grant_one(reservation.ask, must_trade=True):
+                        return True
+                    refused.add(reservation.ask)
         return False
 
     def has_room(self, ask: PendingAsk, kept: Room) -> bool:
@@ -247,8 +263,10 @@ class Placer:
             return None
         if ask.rule or self.partition.gang_reservation or (size.named and policy.packs(ask)):
             return None
+        if nodes.has_memory_on(wanted, size):
+            return None
         for node in nodes.available(self._cursor, only_open=not policy.reserves_full_nodes):
-            if node is found or nodes.has_memory_on(wanted, size):
+            if node is found:
                 return None
             if self._sizing.fits(size, node.capacity) and ask.permits(node):
                 if nodes.has_room(node, size) or policy.reserves_only_named(ask) or ask.names(found):
@@ -273,7 +291,7 @@ class Placer:
 
     def _grant(self, ask: PendingAsk, node: SchedulerNode, app_part: AppPartition) -> None:
         self._granted.append(self._accounting.grant(ask, node, app_part))
-        self._cursor = node.slot + self._policy.spreads
+        self._cursor = node.slot + self._stride
         if ask.preferred and ask.names(node):
             ask.since_ms = self._accounting.now_ms
         if self.partition.gangs or self.partition.gang_reservation:

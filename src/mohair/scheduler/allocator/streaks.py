@@ -81,7 +81,7 @@ class Streaks:
             if len(ask.reservations) > streak.wanted:
                 self._accounting.trim_reservations(ask, streak.wanted)
         elif self._policy.charges_reservations and len(ask.reservations) < streak.wanted:
-            is_served = self._policy.may_reserve(ask) and self._placer.reserve_node(ask)
+            is_served = self._placer.reserve_instead(ask)
         streak.left -= 1
         if not (is_served and streak.left):
             self._end(leaf)

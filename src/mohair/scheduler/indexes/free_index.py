@@ -50,10 +50,12 @@ class _Thresholds:
         self.marks_by_amount: dict[int, bytearray] = {}
         self.levels: list[int] = []  # For each slot, how much is free,
         self._heights: list[int] = []  # and how many thresholds that reaches.
+        self._counts = [0]  # Of the slots at each height.
 
     def add_slot(self) -> None:
         self.levels.append(0)
         self._heights.append(0)
+        self._counts[0] += 1
         for marks in self.marks:
             marks.append(0)
 
@@ -62,6 +64,8 @@ class _Thresholds:
         before, after = self._heights[slot], bisect_right(self.amounts, level)
         if before != after:
             self._heights[slot] = after
+            self._counts[before] -= 1
+            self._counts[after] += 1
             while before < after:
                 self.marks[before][slot] = 1
                 before += 1
@@ -78,14 +82,21 @@ class _Thresholds:
         self.marks.insert(at, bytearray([level >= amount for level in self.levels]))
         self.marks_by_amount[amount] = self.marks[at]
         self._heights = [bisect_right(self.amounts, level) for level in self.levels]
+        self._counts = [self._heights.count(height) for height in range(len(self.amounts) + 1)]
         return self.marks[at]
+
+    def count(self, amount: int) -> int:
+        """How many nodes `at_least` marks."""
+        if amount not in self.marks_by_amount:
+            self.at_least(amount)
+        return sum(self._counts[bisect_right(self.amounts, amount) :])
 
     def ceiling(self) -> int:
         """The lowest threshold that no node reaches."""
-        for amount in self.amounts:
-            if 1 not in self.marks_by_amount[amount]:
-                return amount
-        return AMPLE
+        height = len(self.amounts)
+        while height and not self._counts[height]:
+            height -= 1
+        return self.amounts[height] if height < len(self.amounts) else AMPLE
 
 
 class _ByLoad(Generic[N]):
@@ -237,7 +248,9 @@ class FreeIndex(Generic[N]):
         """The first open node with room, going round from slot `start`."""
         if size.named:
             return self._first_with_named(size, start, accept)
-        marks = self._memory.marks_by_amount.get(size.memory_mib)
+        # Every open node has the minimum, so that needs no threshold to be kept up.
+        is_least = size.memory_mib <= self.sizing.min_mib
+        marks = self._open if is_least else self._memory.marks_by_amount.get(size.memory_mib)
         if marks is None:
             marks = self._memory.at_least(size.memory_mib)
         elif accept is None and size.vcores <= self.sizing.min_vcores:  # Then every marked node will do.
@@ -278,7 +291,7 @@ class FreeIndex(Generic[N]):
 
     def has_memory_on(self, count: int, size: Resource) -> bool:
         """Whether so many open nodes have the memory for a size."""
-        return self._memory.at_least(size.memory_mib).count(1) >= count
+        return self._memory.count(size.memory_mib if size.memory_mib > self.sizing.min_mib else 1) >= count
 
     def available(self, start: int, only_open: bool) -> Iterator[N]:
         """The available nodes, going round from slot `start`."""

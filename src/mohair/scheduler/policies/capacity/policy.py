@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice, pairwise
+from operator import attrgetter
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError
@@ -274,11 +275,12 @@ class Capacity(Policy):
         for above, queue in pairwise(reversed(leaf.ancestry)):
             bound = self._lesser(leaf, queue.maximum, self._rounded_down(bound - above.used + queue.used))
         is_full, rank = not self._is_less(leaf, leaf.used, bound), self.rank_app(own)
-        return not any(
-            is_full or (each.asks and not limit and not self.user_limit(each))
-            for each in islice(leaf.apps, _OLDEST)
-            if each.app.admitted and not each.reservation_count and self.rank_app(each) < rank
-        )
+        oldest = islice(leaf.apps, _OLDEST)
+        for each in oldest if is_full else filter(attrgetter("asks"), oldest):
+            is_ahead = each.app.admitted and not each.reservation_count and self.rank_app(each) < rank
+            if is_ahead and (is_full or not (limit or self.user_limit(each))):
+                return False
+        return True
 
     def may_borrow(self, borrower: AppPartition) -> bool:
         """Users divide what they borrow as they do their own queue's room, but `user-limit-factor` does not apply."""
