@@ -256,6 +256,8 @@ class NaiveSearch:
             return False
         if policy.reserves_only_named(ask) or ask.names(found) or not may_go_anywhere(self.accounting, ask):
             return False
+        if not policy.charges_reservations and policy.maximum_against(ask.app_partition, ask.size * ask.count):
+            return False
         usable = [node for node in self.offered() if self.sizing.fits(ask.size, node.capacity) and ask.permits(node)]
         return bool(usable) and not self.sizing.fits(ask.size, usable[0].free)
 

@@ -196,12 +196,9 @@ class Placer:
             # For Capacity's churn at load 1.2.
             if size.memory_mib >= self.ceiling_mib or not self._nodes.find(size, 0, None):
                 continue
-            refused: set[PendingAsk] = set()
-            for reservation in reservations:
-                if reservation.ask not in refused:
-                    if self.grant_one(reservation.ask, must_trade=True):
-                        return True
-                    refused.add(reservation.ask)
+            for ask in dict.fromkeys([reservation.ask for reservation in reservations]):
+                if self.grant_one(ask, must_trade=True):
+                    return True
         return False
 
     def has_room(self, ask: PendingAsk, kept: Room) -> bool:
@@ -271,6 +268,8 @@ class Placer:
             if self._sizing.fits(size, node.capacity) and ask.permits(node):
                 if nodes.has_room(node, size) or policy.reserves_only_named(ask) or ask.names(found):
                     return None
+                if not policy.charges_reservations and policy.maximum_against(ask.app_partition, size * wanted):
+                    return None  # Fair gives it up when the queue reaches its maximum.
                 return node if may_go_anywhere(self._accounting, ask) else None
         return None
 

@@ -189,7 +189,8 @@ class Capacity(Policy):
             active = len(queue.users) - sum(not user.pending_mib for user in queue.users_with_masters)
             part = max(spec.user_limit_percent / 100, 1 / max(active, 1)) * spec.user_weights.get(app.user, 1)
             fraction = f32(f32(fraction * min(part, 1)) * spec.user_limit_factor)
-        limit = self._lesser(queue, self._rounded_up(queue.guarantee.scaled(fraction, math.ceil)), limit)
+        for_user = queue.guarantee.scaled(fraction, lambda amount: math.ceil(f32(amount)))
+        limit = self._lesser(queue, self._rounded_up(for_user), limit)
         if not sizing.fits(app_part.user.admitted_masters + size, limit):
             return _limit(queue, key, own.master_share, limit, app_part.user.admitted_masters, per_user=True)
         return None
