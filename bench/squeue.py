@@ -1,5 +1,6 @@
-"""Slurm and Mohair each have 500 nodes and 10,000 waiting jobs, or with `--size 1` ten times as many. A time is the
-median of nine whole commands. Slurm's jobs are held, in one partition. Mohair's cluster is that of the part `scale`.
+"""Slurm and Mohair each have 100 nodes and 2,000 waiting jobs, or with `--size 1` ten times as many, since `sbatch`
+submits only some dozens a second. A time is the median of nine whole commands. Slurm's jobs are held, in one partition.
+Mohair's cluster is that of the part `scale`.
 
 It needs root, and Debian's `slurmctld`, `slurm-client` and `munge`.
 """
@@ -19,7 +20,7 @@ HEADER = PEER_HEADER
 
 
 def measure(bench: Workbench) -> Iterator[PeerRow]:
-    scratch, scale = bench.directory("slurm"), 0.002 if bench.quick else bench.size
+    scratch, scale = bench.directory("slurm"), 0.002 if bench.quick else bench.size / 5
     command = ["unshare", "--net", sys.executable, "-m", "bench.peers", "slurm_listings", scratch, str(scale)]
     subprocess.run(command, check=True)
     slurm = json.loads((scratch / "figures").read_text())
