@@ -307,6 +307,10 @@ def test_it_does_so_where_an_ask_under_one_label_changes_a_users_limit_under_ano
     compare("labels", [85])
 
 
+def test_it_does_so_where_a_grant_under_one_label_raises_a_users_limit_under_an_earlier_one():
+    compare("labels", [32], steps=20, is_busy=True)
+
+
 def test_it_does_so_once_it_is_too_late_to_backfill_for_one_that_held_up_its_queue():
     compare("dominant", [96])
 

@@ -49,9 +49,13 @@ class Scheduler(Questions):
         if growing := self._increases.wanted:
             self.grown += self._increases.serve(only_guaranteed=True)
         freed, accounting.freed = accounting.freed, {}
-        is_final = True
+        is_final, is_first = True, True
         for search in self._searches.values():
+            count = len(granted)
             is_final &= search.run(freed, granted, limit)
+            # A user whose asks are met here may have been lowering others' limits under an earlier label.
+            is_final &= is_first or len(granted) == count
+            is_first = False
         if len(granted) >= limit:
             return granted
         if is_final:
