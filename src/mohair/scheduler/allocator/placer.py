@@ -196,9 +196,11 @@ class Placer:
             # For Capacity's churn at load 1.2.
             if size.memory_mib >= self.ceiling_mib or not self._nodes.find(size, 0, None):
                 continue
-            for ask in dict.fromkeys([reservation.ask for reservation in reservations]):
-                if self.grant_one(ask, must_trade=True):
+            refused: set[PendingAsk] = set()  # The first usually trades, so the thousands behind it are not listed.
+            for reservation in reservations:
+                if reservation.ask not in refused and self.grant_one(reservation.ask, must_trade=True):
                     return True
+                refused.add(reservation.ask)
         return False
 
     def has_room(self, ask: PendingAsk, kept: Room) -> bool:
