@@ -35,7 +35,7 @@ def fair(each="", preempts=False):
 
 
 POLICIES = {
-    "default": lambda: SchedulerSettings(resource_types=(GPU,), maximum=NODE),
+    "default": lambda: SchedulerSettings(resource_types={GPU: ""}, maximum=NODE),
     "FIFO": lambda: read("fifo", SITE),
     "Capacity": capacity,
     "Capacity with preemption": lambda: capacity(PREEMPTS | INSIDE),

@@ -23,7 +23,7 @@ class Kind(NamedTuple):
     holds: bool
     may_trade: bool  # A node reservation for a grant, and so go past its limits.
     may_reserve: bool
-    rest: object  # What is only compared.
+    rest: tuple[Any, ...]  # What is only compared.
 
 
 def summarize(policy: Policy, member: Any) -> Summary:
