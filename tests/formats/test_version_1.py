@@ -84,4 +84,4 @@ def test_a_packed_environment_is_replaced(home, tmp_path, monkeypatch):
     folder = home / "packed/v1" / hashlib.sha256(os.fsencode(tmp_path / "env")).hexdigest()[:16]
     folder.mkdir(parents=True)
     (old := folder / "environment-2aa9772f14083dc4.tar.gz").touch()
-    assert [env_archive.packed(tmp_path / "env", print)] == list(folder.iterdir()) != [old]
+    assert [Path(env_archive.source_of(tmp_path / "env", print).path)] == list(folder.iterdir()) != [old]

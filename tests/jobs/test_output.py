@@ -29,8 +29,11 @@ def follow(monkeypatch):
             await relay.follow("container", "node")
             await relay.follow("container", "node")
             await relay.drain()
+            if any(isinstance(piece, KeyError) for piece in pieces) and not await relay.is_whole():
+                notes.append("not whole")
 
         monkeypatch.setattr(output, "session_of", lambda _: SimpleNamespace(can=lambda _: asyncio.sleep(0, True)))
+        monkeypatch.setattr(output, "_reader", lambda *_: None)
         monkeypatch.setattr(output, "LogFollower", lambda *_, note: SimpleNamespace(follow=reads))
         asyncio.run(run())
         return written, notes
@@ -44,6 +47,10 @@ def follow(monkeypatch):
 def test_a_partial_line_is_held_back_unless_its_instance_pauses(monkeypatch, follow, quiet_s, written):
     monkeypatch.setattr(output, "_QUIET_S", quiet_s)
     assert follow(b"a\nb", b"c", b"\nd", b"") == (written, [])
+
+
+def test_output_that_a_fault_of_our_own_has_cut_short_is_not_whole(follow):
+    assert follow(b"a\n", KeyError()) == ([b"a\n"], ["not whole"])
 
 
 def test_when_the_node_is_lost_the_partial_line_is_written_with_a_note(monkeypatch, follow):

@@ -8,7 +8,7 @@ from msgspec import json
 from mohair.manager.core import effects, job_saving
 from mohair.model.jobs import JobSpec
 from mohair.model.resources import Resource
-from mohair.scheduler.allocator import backfill
+from mohair.scheduler.allocator import planning
 from mohair.scheduler.allocator.app_search import AppSearch
 from tests.controller.host import role, spec
 from tests.manager import job_world, world
@@ -50,12 +50,12 @@ def test_a_new_job_does_not_have_all_the_waiting_ones_tried(monkeypatch, setting
     assert len(tries) < 40
 
 
-@pytest.mark.skipif(not backfill.__file__.endswith(".py"), reason="compiled functions cannot be patched")
+@pytest.mark.skipif(not planning.__file__.endswith(".py"), reason="compiled functions cannot be patched")
 def test_an_array_that_fills_every_node_does_not_have_them_all_searched(monkeypatch):
     world = JobWorld(nodes=40, node=Resource(4096, 4))
     world.host(spec(role(10_000, Resource(3072, 1))))
     running = world.all_batches()
-    looks = counted(monkeypatch, backfill, "_beside_own")
+    looks = counted(monkeypatch, planning, "_beside_own")
     for batch in running[:10]:
         assert world.finish(batch)
     assert len(looks) == 10

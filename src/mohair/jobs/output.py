@@ -128,6 +128,9 @@ class OutputRelay:
             self._cut_short[container] = lines.read_bytes
             self._note(f"the output of {container} may be cut short: {error}")
             await lines.add([], complete=True)
+        except Exception:
+            self._has_failed = True
+            raise
         finally:
             if is_untried:
                 self._untried.release()

@@ -18,6 +18,7 @@ from mohair.scheduler.allocator.exemptions import ALL, NONE, Standing
 from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.binpack import Room
 from mohair.scheduler.indexes.ranking import Filter
+from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.state import Gang, GangReservation, PendingAsk, QueuePartition
 from mohair.scheduler.summary import Demand, Summary
 
@@ -52,6 +53,7 @@ class Prefilter(Filter):
         self._placer = placer
         self._app_search = app_search
         self._partition = placer.partition
+        self.needs_mib = MORE_THAN_ANY_NODE  # The least need of all that it has skipped in this leaf.
         self._leaf: QueuePartition | None = None
         self._room_mib = self._room_vcores = 0
         # Whether the nodes have anything for a demand in this walk: with the reserved room, and beside it.
@@ -77,10 +79,10 @@ class Prefilter(Filter):
 
     def enter(self, leaf: QueuePartition, room_mib: int, room_vcores: int) -> None:
         self._leaf, self._room_mib, self._room_vcores = leaf, room_mib, room_vcores
-        self.is_on, self.has_skipped = leaf.waiting.is_summarized(), False
+        self.is_on, self.needs_mib = leaf.waiting.is_summarized(), MORE_THAN_ANY_NODE
         self._verdicts.clear()
 
-    def admits(self, summary: Summary) -> bool:
+    def skips(self, summary: Summary) -> bool:
         leaf, reservation = self._leaf, self._partition.gang_reservation
         assert leaf
         standing, under_limits = self._standing(reservation, summary), None
@@ -91,8 +93,22 @@ class Prefilter(Filter):
             if (verdict := verdicts.known.get(demand)) is None:
                 verdict = verdicts.judge(demand, partial(self._may_act, leaf, demand, example, summary, standing))
             if verdict:
-                return True
-        return False
+                return False
+        if self.needs_mib:
+            self.needs_mib = min(self.needs_mib, self._least_need(summary))
+        return True
+
+    def _least_need(self, summary: Summary) -> int:
+        """The memory that a node must have free before any of these can act, or zero if one may act without it."""
+        if self._policy.reserves_for_starving:
+            return 0
+        least = MORE_THAN_ANY_NODE
+        for demand, example in summary.demands.items():
+            kind: Kind = demand.kind
+            if isinstance(example, Gang) or kind.is_excess or kind.may_trade or kind.may_reserve or example.preferred:
+                return 0
+            least = min(least, example.size.memory_mib)
+        return least
 
     def _standing(self, reservation: GangReservation | None, summary: Summary) -> Standing:
         return self._exemptions.standing(reservation, summary, self._leaf) if reservation else NONE

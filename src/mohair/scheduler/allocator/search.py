@@ -218,7 +218,7 @@ class Search:
             if app_needs_mib < needs_mib:
                 needs_mib = app_needs_mib
         self._steps += 1 + tried
-        self._cache.remember_need(leaf, 0 if prefilter.has_skipped else needs_mib)
+        self._cache.remember_need(leaf, min(needs_mib, prefilter.needs_mib))
         return False
 
     def _is_at_maximum(self, queue: QueuePartition) -> bool:

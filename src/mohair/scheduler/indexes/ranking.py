@@ -26,17 +26,13 @@ class Filter:
     def __init__(self, summarize: Summarize) -> None:
         self.summarize = summarize
         self.is_on = False
-        self.has_skipped = False
 
     def admits(self, summary: Summary) -> bool:
         """Whether any of these members may be what the search is for."""
         return True
 
     def skips(self, summary: Summary) -> bool:
-        if self.admits(summary):
-            return False
-        self.has_skipped = True
-        return True
+        return not self.admits(summary)
 
     def skips_member(self, member: Schedulable) -> bool:
         return self.skips(summary_of(member, self.summarize))
