@@ -4,6 +4,7 @@ import cProfile
 
 import pytest
 
+from bench.churning import Churn
 from bench.growth import on_every_node
 from tests.scheduler.backlog import KINDS, POLICIES, Backlog
 
@@ -40,3 +41,12 @@ def test_an_application_on_every_node_reserves_room_without_going_through_them()
         return calls(lambda: [decide() for _ in range(10)])
 
     assert work(600) < 1.2 * work(60)
+
+
+def test_a_cluster_that_is_short_of_memory_alone_is_searched_by_remembered_needs():
+    def work(policy):
+        churn = Churn(policy, nodes=200, load=1.2)
+        churn.play(6)
+        return calls(lambda: churn.play(1))
+
+    assert work("fair") < 2 * work("capacity")

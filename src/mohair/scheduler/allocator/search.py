@@ -124,7 +124,8 @@ class Search:
         """
         if self._search_queue(self._root, AMPLE, AMPLE):
             return True
-        if self._steps > _LONG_BACKLOG and self._policy.settings.queues:
+        is_remembered = self._root.needs_mib >= self._placer.ceiling_mib  # Then the next walk is short anyway.
+        if self._steps > _LONG_BACKLOG and self._policy.settings.queues and not is_remembered:
             self._cache.remember_summaries()
             self._glances = self._steps
         return False
@@ -210,6 +211,7 @@ class Search:
                 app_needs_mib = app_search.needs_mib
                 if outcome is NO_NODE:
                     self._cache.remember_need(app_part, app_needs_mib)
+                    tried -= app_needs_mib >= ceiling_mib and not has_users  # It will not be tried again.
                 elif outcome is USER_AT_LIMIT:  # For growth's rows of a user at their limit.
                     at_limit.add(app_part.user)
                     at_limit_mib += app_part.user.pending_mib
