@@ -1,4 +1,4 @@
-"""Mohair beside real Hadoop. `python -m bench` prints what docs/performance.md holds.
+"""Mohair beside its peers. `python -m bench` prints rows and their method, and docs/performance.md has the main ones.
 
 A part is a module with `measure(bench: Workbench) -> Iterator[Row]`, and its docstring is its method.
 """

@@ -35,11 +35,15 @@ class Reserve:
             return True
         return False
 
-    def spend(self) -> bool:
-        """Give a part back to the disk if that is nearly full, and say whether any was."""
+    def spend(self, has_failed: bool = False) -> bool:
+        """Give a part back to the disk if that is nearly full, and say whether any was.
+
+        A write that `has_failed` has given back what it took, and may need more than is then free.
+        """
+        low_bytes = _MOST_BYTES if has_failed else _STEP_BYTES // 2
         with suppress(OSError):
             size_bytes = self._path.stat().st_size
-            if size_bytes and shutil.disk_usage(self._path.parent).free < _STEP_BYTES // 2:
+            if size_bytes and shutil.disk_usage(self._path.parent).free < low_bytes:
                 os.truncate(self._path, max(size_bytes - _STEP_BYTES, 0))
                 return True
         return False

@@ -288,7 +288,7 @@ class Store:
         if group.failure and saves:
             group.refusals = {at: error for at, write in enumerate(saves) if (error := self._write([write]))}
             group.failure = self._write(rest)
-        if group.failure and self._unsaved and self._database.reserve.spend():
+        if group.failure and self._unsaved and self._database.reserve.spend(has_failed=True):
             group.failure = self._write(rest)
         if not group.failure:
             self._unsaved.clear()

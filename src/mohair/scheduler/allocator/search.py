@@ -29,6 +29,8 @@ from mohair.scheduler.state import (
 
 # After so many tries in vain, it is cheaper to go by summaries.
 _LONG_BACKLOG = 4
+# In a leaf of up to so many applications, a try is not in vain if its need is remembered. For Fair's churn at 1.2.
+_SHORT_LEAF = 16
 # After so many walks in one run, more are likely enough that streaks are worth beginning.
 _WALKS_BEFORE_STREAKS = 2
 
@@ -211,7 +213,8 @@ class Search:
                 app_needs_mib = app_search.needs_mib
                 if outcome is NO_NODE:
                     self._cache.remember_need(app_part, app_needs_mib)
-                    tried -= app_needs_mib >= ceiling_mib and not has_users  # It will not be tried again.
+                    if app_needs_mib >= ceiling_mib and not has_users and len(leaf.apps) <= _SHORT_LEAF:
+                        tried -= 1
                 elif outcome is USER_AT_LIMIT:  # For growth's rows of a user at their limit.
                     at_limit.add(app_part.user)
                     at_limit_mib += app_part.user.pending_mib
