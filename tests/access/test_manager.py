@@ -176,6 +176,7 @@ def test_a_second_manager_in_one_state_directory_is_refused(rack):
     assert "a manager is already running" in second.log
 
 
+@pytest.mark.slow
 def test_beyond_loopback_it_needs_a_secret_or_warns(own_mohair):
     with contextlib.ExitStack() as stack:
         try:

@@ -1,8 +1,11 @@
 """Who may hold a job, change its priority, use its store and wait for it."""
 
+import pytest
+
 from tests.support import until
 
 
+@pytest.mark.slow
 def test_whoever_may_kill_a_job_may_hold_it_and_anyone_may_wait_for_it(secured):
     ann, eve, quinn = (secured.user(name).mohair for name in ("ann", "eve", "quinn"))
     job = ann("run", "--detach", "sh", "-c", "exit $(mohair kv wait code)").stdout.strip()

@@ -2,10 +2,13 @@
 
 import shutil
 
+import pytest
+
 from mohair.model.ids import ApplicationId
 from tests.support import tree, until
 
 
+@pytest.mark.slow
 def test_only_those_who_may_see_a_job_fetch_its_results_even_once_it_is_forgotten(secured, tmp_path):
     ann, eve = secured.user("ann").mohair, secured.user("eve").mohair
     (tmp_path / "input").write_text("shipped")

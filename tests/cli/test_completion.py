@@ -36,6 +36,7 @@ def test_commands_and_options(mohair, shell):
     assert "python3" in offered(mohair, "mohair run -n 2 -- pytho", shell)
 
 
+@pytest.mark.slow
 def test_what_the_running_cluster_has(mohair, shared_cluster):
     with shared_cluster.client() as cluster:
         application = cluster.submit(Submission(name="two\nplain,lines"))

@@ -81,6 +81,7 @@ def test_output_that_cannot_be_written_is_an_error(mohair):
         assert "stdout cannot be written" in mohair("run", "echo", "hi", stdout=full, code=1).stderr
 
 
+@pytest.mark.slow
 def test_allowed_failures_are_mentioned_and_counted(mohair, tmp_path):
     (tmp_path / "job.yaml").write_text("{script: echo $MOHAIR_RANK; exit $((MOHAIR_RANK == 3)), allow_failures: true}")
     assert "1 of 12 instances failed" in mohair("run", "-n", "12", "--vcores", "4", "job.yaml").stderr

@@ -36,6 +36,7 @@ def test_commands_that_race_share_one_private_cluster(own_mohair, state_dir):
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (state_dir.path, *state_dir.path.iterdir()))
 
 
+@pytest.mark.slow
 def test_history_logs_and_settings_outlast_the_cluster(own_mohair):
     own_mohair("up", "--detach", "--nodes", "2", "--set", f"{MEMORY}=3000")
     own_mohair("run", "-n", "2", "echo", "kept")
@@ -70,6 +71,7 @@ def test_bytes_that_are_not_text_are_named(mohair, tmp_path):
     assert "not text in this locale" in mohair("run", "--queue", "caf\udce9", "true", code=2).stderr
 
 
+@pytest.mark.slow
 def test_an_embedded_cluster_leaves_when_idle_unless_it_is_kept(own_mohair, state_dir, tmp_path):
     impatient = ("--set", "mohair.embedded.idle-seconds=0")
     own_mohair("up", "--detach", *impatient)
@@ -123,6 +125,7 @@ def test_a_job_does_not_inherit_from_the_command_that_started_the_cluster(own_mo
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it drops root's rights as only Linux can")
+@pytest.mark.slow
 def test_a_cluster_that_cannot_shed_its_limits_is_replaced_if_idle_and_else_admits_them(own_mohair):
     def restrict():
         for capability in (23, 24):  # CAP_SYS_NICE and CAP_SYS_RESOURCE leave the bounding set, if this is root.
@@ -158,6 +161,7 @@ def test_up_in_the_foreground_stops_on_ctrl_c_and_takes_its_jobs_along(own_mohai
     assert (cluster.returncode, job.returncode, is_alive(pid)) == (0, 143, False)
 
 
+@pytest.mark.slow
 def test_without_recovery_the_next_cluster_clears_up_and_says_what_happened(own_mohair, state_dir, tmp_path):
     app = own_mohair("run", "--detach", "sh", "-c", "echo said; echo $$ >pid; exec sleep 300").stdout.strip()
     pid, before = pid_in(tmp_path / "pid"), state_dir.running()
@@ -230,6 +234,7 @@ def test_a_cluster_whose_directory_is_replaced_leaves_without_harming_the_next(o
     assert state_dir.running().pid != old
 
 
+@pytest.mark.slow
 def test_down_works_whatever_has_become_of_the_cluster(own_mohair, state_dir, tmp_path):
     own_mohair("run", "--detach", "sh", "-c", "echo $$ >pid; exec sleep 300")
     job = pid_in(tmp_path / "pid")

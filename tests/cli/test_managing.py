@@ -15,6 +15,7 @@ def detached(mohair, *arguments):
     return mohair("run", "--detach", *arguments).stdout.strip()
 
 
+@pytest.mark.slow
 def test_why_lists_the_waiting_by_cause_and_a_priority_reorders_them(mohair, shared_cluster, tmp_path):
     assert mohair("why").stderr == "mohair: no application is waiting\n"
     holder = detached(mohair, "--vcores", "8", "sleep", "300")

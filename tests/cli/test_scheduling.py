@@ -83,6 +83,7 @@ def test_gpu_jobs_are_packed_and_each_has_its_own_devices(here, tmp_path):
 
 
 @pytest.mark.yarn_cluster(settings=FOUR_GPUS | {"yarn.nodemanager.sleep-delay-before-sigkill.ms": 500})
+@pytest.mark.slow
 def test_a_device_is_not_handed_on_while_its_last_user_lives(here, tmp_path):
     app = here("run", "--detach", "--gpus", "4", "--grace", "500ms", "sh", "-c", f"trap '' TERM; {HOLD}").stdout.strip()
     with here.start(

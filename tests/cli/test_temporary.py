@@ -26,6 +26,7 @@ def test_it_is_apart_from_the_local_cluster_and_leaves_when_its_input_ends(own_m
 
 
 @pytest.mark.parametrize("killed", ["the command", "the cluster"])
+@pytest.mark.slow
 def test_no_container_or_file_is_left_after_a_kill(own_mohair, tmp_path, killed):
     command = own_mohair.start("up", "--temporary", stdin=subprocess.PIPE)
     conf = Path(command.stdout.readline().strip())

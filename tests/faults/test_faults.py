@@ -16,7 +16,7 @@ from mohair.scheduler.state import PendingAsk
 from tests.faults.run import Run
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", [0, 50, *(pytest.param(first, marks=pytest.mark.slow) for first in (100, 150))])
 def test_nothing_is_lost_and_every_job_ends(first):
     runs = [Run(seed, validate_every=3).play() for seed in range(first, first + 50)]
     assert sum(run.manager.crashes for run in runs) > 50

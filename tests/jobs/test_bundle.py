@@ -93,6 +93,7 @@ def imported_by(module, found):
     return found
 
 
+@pytest.mark.slow
 def test_every_module_that_a_master_may_import_loads_from_the_bundle(in_bundle):
     modules = sorted(imported_by("mohair.jobs.__main__", set()) - {"mohair.storage.native"})  # That needs the extra.
     assert "mohair.storage.webhdfs" in modules

@@ -109,6 +109,7 @@ def test_odd_rpc_calls_are_answered_or_refused(cluster):
     assert asyncio.run(play())
 
 
+@pytest.mark.slow
 def test_odd_rest_calls_are_answered_or_refused(cluster):
     rng, web = random.Random(ROUNDS), cluster.user("ann").web
     values = [*odd.INT64, *odd.TEXTS, 10**30, -(10**30), 1.5, "\ud800", True, None, [], {}]

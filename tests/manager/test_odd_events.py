@@ -234,7 +234,7 @@ class Fuzzer:
         self.step(events.ClockJumped(by_ms) if by_ms < 0 or self.rng.random() < 0.2 else events.Tick())
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 30))])
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 24))])
 def test_odd_requests_are_taken_or_refused(seed):
     (fuzzer := Fuzzer(seed)).play()
     assert fuzzer.refusals

@@ -111,7 +111,7 @@ def play(seed):
     return world
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(20, 40))])
 def test_the_state_is_always_valid(seed):
     world = play(seed)
     assert len(world.state.recently_ended) == len(world.state.applications) > 0

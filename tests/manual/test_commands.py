@@ -197,7 +197,7 @@ def test_rest(shell, up, own_mohair):
 
 
 def test_simulating(shell, python, tmp_path):
-    for script in (block("README", "mohair sim"), block("simulator", "mohair sim")):
+    for script in {block("README", "mohair sim"), block("simulator", "mohair sim")}:
         assert "The report is result/report.html" in shell(script)
     said = python("import os; os.chdir('examples/simulator')\n" + block("simulator", "import simulate"))
     assert [line.split()[0] for line in said.splitlines()] == ["current", "proposed"]

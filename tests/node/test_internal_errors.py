@@ -48,6 +48,7 @@ def node_with_bug(own_node, tmp_path):
         pytest.param("gpus.GpuPool.release", id="end of a container"),
     ],
 )
+@pytest.mark.slow
 def test_the_agent_exits_when_a_critical_task_dies_and_the_next_carries_on(node_with_bug, tmp_path, method):
     node = node_with_bug(method)
     app = node.application()

@@ -23,6 +23,7 @@ from tests.support import is_alive, pid_in, until
 ANN, BOB = "daemon", "bin"  # Every Linux has them.
 
 
+@pytest.mark.slow
 def test_the_kernel_holds_a_container_to_its_size(own_node, tmp_path):
     node = own_node({"yarn.nodemanager.linux-container-executor.cgroups.strict-resource-usage": True})
     if node.manager.registrations[0].isolation != "cgroups v1":
@@ -68,6 +69,7 @@ def as_submitters(directory):
 
 
 @pytest.mark.parametrize("isolation", [pytest.param("auto", marks=pytest.mark.long), "polling"])
+@pytest.mark.slow
 def test_users_are_kept_apart_and_cannot_borrow_roots_rights(open_directory, own_node, isolation):
     base = open_directory
     node = own_node(as_submitters(base) | {"mohair.node.isolation": isolation}, base)

@@ -11,6 +11,7 @@ from tests.node.rig import key
 from tests.support import is_alive, is_frozen, pid_in, until
 
 
+@pytest.mark.slow
 def test_a_node_finds_the_active_manager_and_freezes_its_containers_while_there_is_none(own_node):
     node = own_node(standbys=1)
     app, (second, first) = node.application(), node.managers

@@ -197,6 +197,7 @@ def test_a_new_manager_is_told_everything_and_old_grants_are_refused(node):
     assert app.end(running).exit_status == 7
 
 
+@pytest.mark.slow
 def test_a_fault_at_start_up_is_reported_and_destroys_nothing(own_node):
     node = own_node()
     app = node.application()
@@ -285,6 +286,7 @@ def test_files_that_a_restart_writes_again_need_no_room(small_disk):
     assert {each.name for each in small_disk.iterdir()} == {"filler", path.name}
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_reported_and_loses_no_exit_code(small_disk, own_node):
     node = own_node({"yarn.nodemanager.disk-health-checker.interval-ms": 20})
     app = node.application()

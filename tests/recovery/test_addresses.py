@@ -56,6 +56,7 @@ def forwarding(host, to):
         thread.join()
 
 
+@pytest.mark.slow
 def test_a_node_gets_no_work_until_it_answers_at_its_address(tmp_path):
     head, claimed, actual, other = loopback_addresses(4)
     rack = Rack(tmp_path, [head], [claimed, other])

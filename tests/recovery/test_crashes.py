@@ -63,6 +63,7 @@ def _idle(nodes):
     return nodes if not any(node["container_count"] for node in nodes) else None
 
 
+@pytest.mark.slow
 def test_an_attached_command_waits_for_the_cluster_to_come_back(own_mohair, tmp_path):
     own_mohair("up", "--detach")
     with own_mohair.start("run", "--", *waits("gate", 3)) as job:
@@ -84,6 +85,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", path], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_submissions_and_loses_nothing(small_disk, own_mohair, tmp_path):
     elsewhere = [f"--set=yarn.nodemanager.{kind}-dirs={tmp_path / kind}" for kind in ("local", "log")]
     own_mohair("up", "--detach", *elsewhere)

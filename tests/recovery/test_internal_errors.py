@@ -62,6 +62,7 @@ def cluster(own_mohair):
 
 
 @pytest.mark.parametrize("where", ["in a call", "in an effect"])
+@pytest.mark.slow
 def test_a_half_applied_step_is_neither_answered_nor_saved(cluster, where):
     launch = Launch("sleep 600 # SECRET", {"KEY": "SECRET"})
     app = cluster.submit(name=where, master=launch, master_size=Resource(64, 1))
@@ -74,6 +75,7 @@ def test_a_half_applied_step_is_neither_answered_nor_saved(cluster, where):
     cluster.finish_job()
 
 
+@pytest.mark.slow
 def test_a_command_that_meets_an_internal_error_restarts_the_cluster_and_ends(cluster):
     app = cluster.submit(name="in an effect", master=Launch("sleep 600"), master_size=Resource(64, 1))
     assert "has crashed, and is being started again" in cluster.mohair("kill", str(app)).stderr

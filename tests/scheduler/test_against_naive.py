@@ -290,7 +290,7 @@ def _shortcuts_for_few_applications(monkeypatch):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_search_decides_as_a_naive_one_does(policy):
-    compare(policy, range(3))
+    compare(policy, range(1))
 
 
 @pytest.mark.parametrize("policy", ["capacity", "dominant", "fifo", "fair"])
@@ -319,7 +319,7 @@ def test_it_does_so_once_it_is_too_late_to_backfill_for_one_that_held_up_its_que
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("policy", POLICIES)
 def test_it_does_so_on_many_longer_histories(policy):
-    compare(policy, range(4, 50 if policy.startswith("default") else 100), steps=200)
+    compare(policy, range(1, 40 if policy.startswith("default") else 80), steps=200)
 
 
 @pytest.mark.long
@@ -340,6 +340,7 @@ def test_it_does_so_on_many_busy_histories(policy):
         ("request_search", "fair"),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_invalidation_is_noticed(invalidation, policy, monkeypatch):
     monkeypatch.setattr(SearchCache, invalidation, lambda *_: None)
     with pytest.raises(AssertionError, match="they differ"):

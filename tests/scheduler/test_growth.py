@@ -51,6 +51,7 @@ def test_an_application_on_every_node_reserves_room_without_going_through_them()
     assert work(600) < 1.2 * work(60)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_is_short_of_memory_alone_is_searched_by_remembered_needs():
     def work(policy):
         churn = Churn(policy, nodes=200, load=1.2)

@@ -95,7 +95,7 @@ class Load:
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (3, 4, 5))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
 def test_limits_hold_throughout_and_all_finishes_once_the_load_stops(policy, seed):
     settings, *queues = POLICIES[policy]
     load = Load(seed, settings, queues)
@@ -110,7 +110,7 @@ def test_limits_hold_throughout_and_all_finishes_once_the_load_stops(policy, see
 
 
 @pytest.mark.parametrize("policy", ["dominant", "fair", "preempting"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))])
 def test_the_state_stays_valid_while_applications_are_moved(policy, seed):
     settings, *queues = POLICIES[policy]
     load = Load(seed, settings, queues)

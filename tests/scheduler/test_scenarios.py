@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TOOL = Path(__file__).parents[2] / "tools" / "replay_scenarios.py"
 
 
@@ -16,6 +18,7 @@ def test_every_recorded_scenario_but_the_quirks_agrees():
     assert code == 0, lines
 
 
+@pytest.mark.slow
 def test_the_drawn_scenarios_that_are_kept_agree():
     path = Path(__file__).with_name("drawn.jsonl")
     count = len(path.read_text().splitlines())

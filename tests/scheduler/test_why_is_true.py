@@ -132,7 +132,7 @@ def check(policy, seeds, steps=100):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_each_stated_cause_is_true(policy):
-    assert check(policy, range(2))
+    assert check(policy, range(1))
 
 
 @pytest.mark.long

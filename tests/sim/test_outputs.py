@@ -78,6 +78,7 @@ def test_names_stay_text_and_the_page_fetches_nothing(files, tmp_path):
     assert [rows(tmp_path / "out" / "jobs.csv")[1][key] for key in ("job", "user", "queue")] == [f"'{name}"] * 3
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_bytes(tmp_path):
     day = json.loads((EXAMPLE / "day.json").read_text()) | {"num_jobs": 15}
     (tmp_path / "day.json").write_text(json.dumps(day))

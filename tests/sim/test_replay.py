@@ -171,7 +171,7 @@ FAIR = "<allocations><defaultFairSharePreemptionTimeout>5</defaultFairSharePreem
 
 @pytest.mark.parametrize("like", ["mohair", "hadoop"])
 @pytest.mark.parametrize("policy", ["default", "capacity", "fair"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_state_stays_valid_and_random_jobs_all_finish(files, monkeypatch, like, policy, seed):
     def checked(shell, *args, **named):
         answer = step(shell, *args, **named)

@@ -15,7 +15,7 @@ from mohair.cli.top_tables import Snapshot
 from mohair.jobs.own_terminal import RawMode, describe_terminal
 from mohair.model.errors import MohairError
 from mohair.model.units import format_ms
-from mohair.net.tasks import first_of
+from mohair.net.tasks import first_of, wait_for_event
 
 _SORT_KEYS = {"m": "memory", "c": "cpu", "g": "gpu"}
 _QUIT_KEYS = "qQ\x03\x04"
@@ -76,5 +76,4 @@ class Screen:
             lines = [heading, *top_tables.lines(self._snapshot, self._sort, max(size.rows - 2, 0), size.columns)]
             drawn = "\r\n".join(_CLEAR_LINE + cut(line, size.columns) for line in lines)
             print_text(f"{_HOME}{_NO_WRAP}{drawn}{_WRAP}\r\n{_CLEAR_REST}\x1b[A")
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), 1)
+            await wait_for_event(self._changed, 1)

@@ -51,7 +51,9 @@ async def check(conf: str | os.PathLike[str]) -> AsyncIterator[Finding]:
                 yield Finding(step, "skipped", f"it needs {needs.lower()}")
                 continue
             try:
-                yield Finding(step, "ok", await asyncio.wait_for(run(), _STEP_S))
+                async with asyncio.timeout(_STEP_S):
+                    detail = await run()
+                yield Finding(step, "ok", detail)
             except (MohairError, TimeoutError) as error:
                 failed.add(step)
                 detail = str(error).removesuffix("; `mohair doctor` helps") or f"no answer in {_STEP_S:g}s"

@@ -116,7 +116,8 @@ class Pool:
                 await self._tasks.cancel()
                 ending = self._app.finish()
             with suppress(MohairError, TimeoutError):  # Closing the connection ends it too.
-                await asyncio.wait_for(ending, _CLOSING_S)
+                async with asyncio.timeout(_CLOSING_S):
+                    await ending
 
     def _fail(self, error: Exception) -> None:
         if not self._failure.done():

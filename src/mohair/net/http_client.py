@@ -271,7 +271,9 @@ async def _exchange(request: Request, parser: ResponseParser, timeout: float, so
         yield b""
         yield piece
         while not parser.done:
-            yield parser.feed(await asyncio.wait_for(reader.read(_RECEIVE_BYTES), timeout))
+            async with asyncio.timeout(timeout):
+                received = await reader.read(_RECEIVE_BYTES)
+            yield parser.feed(received)
     except (OSError, ProtocolError) as error:
         raise _failure(origin, error, UnreachableError if writer else ConnectError) from error
     finally:

@@ -3,9 +3,9 @@
 import asyncio
 import math
 from collections.abc import Callable
-from contextlib import suppress
 
 from mohair.model.errors import InputError, MohairError
+from mohair.net.tasks import wait_for_event
 from mohair.net.threads import in_thread
 from mohair.recording.applications import read_applications
 from mohair.recording.cluster import RecordedCluster, read_cluster, rounded
@@ -68,8 +68,7 @@ class Recorder:
             await self.poll(every_ms)
             if is_last:
                 return
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), began_s + every_ms / 1000 - clock())
+            await wait_for_event(stop, began_s + every_ms / 1000 - clock())
 
     def summary(self) -> list[str]:
         """What to say when the recorder stops: what the recording lacks, and then what it has."""

@@ -177,7 +177,8 @@ class Leadership:
             self._lock.cancel()
         if held:
             with suppress(TimeoutError, *CONNECTION_ERRORS):
-                await asyncio.wait_for(_result_of(self._write_lease(0)), self._lease_s / _RENEWALS_PER_LEASE)
+                async with asyncio.timeout(self._lease_s / _RENEWALS_PER_LEASE):
+                    await _result_of(self._write_lease(0))
         await asyncio.to_thread(self._disconnect)
 
     def resign_now(self) -> None:
@@ -269,7 +270,8 @@ class Leadership:
                 due_s = self._ends_s - self._lease_s * (1 - 1 / _RENEWALS_PER_LEASE)
                 await asyncio.sleep(max(due_s - uptime_s(), self._lease_s / 100))
                 with suppress(TimeoutError, *CONNECTION_ERRORS):
-                    await asyncio.wait_for(self._renew(), self._ends_s - uptime_s())
+                    async with asyncio.timeout(self._ends_s - uptime_s()):
+                        await self._renew()
             log.warning("no longer active: its lease of %gs from ZooKeeper has ended", self._lease_s)
         except (LeadershipLostError, exceptions.KazooException) as error:
             log.warning("no longer active: %s", str(error) or repr(error))
