@@ -210,6 +210,7 @@ def test_a_named_broker_replaces_only_one_of_the_same_name(start, cluster):
 
 
 @pytest.mark.parametrize("kind", [ON_FAIR], indirect=True)
+@pytest.mark.long
 def test_a_reservation_outlives_its_masters_token(start, conf):
     """Meanwhile the node's memory check has many looks at a container that has no memory to speak of."""
     _, me, left, _ = start()

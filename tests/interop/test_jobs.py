@@ -321,6 +321,7 @@ def test_a_job_that_leaves_nothing_says_nothing_of_results(run, tmp_path):
 
 
 @on("hadoop", "secure")
+@pytest.mark.long
 def test_a_killed_jobs_results_are_kept_however_long_they_take(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("mohair.jobs.client._STOPPING_S", 1)
     script = f"trap '' TERM; echo early >checkpoint; ({held(tmp_path)})"
@@ -345,6 +346,7 @@ def test_the_results_of_a_container_that_its_node_stops_are_among_its_logs(clust
 
 
 @on("hadoop", "secure")
+@pytest.mark.long
 def test_a_job_outlives_its_commands_suspension_and_not_its_death(run, tmp_path):
     program = f"import os; print('printed'); os.system({held(tmp_path)!r})"
     with run.start("run", "-n", "2", "--memory", "5GiB", "--", sys.executable, "-c", program) as process:
@@ -382,6 +384,7 @@ def test_a_job_does_without_staging(run, tmp_path, staging):
 
 
 @on("secure")
+@pytest.mark.long
 def test_an_array_runs_through_a_failover(cluster, secure_hadoop, tmp_path):
     runs = tmp_path / "runs"
     script = f"echo $MOHAIR_RANK >>{runs}; [ -e {tmp_path}/over ] || sleep 0.2"

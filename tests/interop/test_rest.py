@@ -81,6 +81,7 @@ def assert_differ_only_by(expected, found):
     assert [known for known in expected if not any(covers(known, *each) for each in found)] == []
 
 
+@pytest.mark.long
 def test_every_route_under_the_capacity_scheduler(tmp_path):
     history = addresses("yarn.timeline-service.", "address", "webapp.address")
     settings = {

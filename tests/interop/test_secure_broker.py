@@ -7,6 +7,7 @@ from tests.support import until
 
 
 @pytest.mark.interop
+@pytest.mark.long
 def test_the_broker_acts_for_a_user_under_kerberos_and_outlives_a_manager(as_alice):
     with Broker() as broker, refused(312):
         broker.client().reserve([gib(broker.nodes()[0])])

@@ -157,6 +157,7 @@ def test_logs_are_followed_through_the_run_and_its_end(cluster, tmp_path):
     assert output(asyncio.run(read_late(chunks[0].container, cluster.nodes()[0].id))) == whole[3:]
 
 
+@pytest.mark.long
 def test_a_master_survives_a_failover(as_alice, bobs_master, tmp_path):
     master, manager = bobs_master, bobs_master.manager
     ended = master.run(TO_THE_LOG + "echo before")

@@ -69,6 +69,7 @@ def test_cluster_mode_as_the_manual_has_it_with_a_gang_of_executors(in_a_clone, 
     assert (status["final_status"], len(status["containers"])) == ("SUCCEEDED", 3)
 
 
+@pytest.mark.long
 def test_the_fixture_as_the_guide_has_it(in_a_clone, tmp_path):
     (tmp_path / "job.py").symlink_to(ROOT / "examples" / "spark_shuffle.py")
     (tmp_path / "test_job.py").write_text(block("guide-testing", "def test_my_job"))

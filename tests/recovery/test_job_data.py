@@ -48,6 +48,7 @@ def ending(number):
     return end
 
 
+@pytest.mark.long
 def test_a_job_at_every_limit_survives_and_its_end_erases_what_it_must(place, tmp_path):
     small_keys = {f"store/{number}": b"" for number in range(240_000)}
     works = [

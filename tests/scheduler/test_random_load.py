@@ -109,6 +109,14 @@ def test_limits_hold_throughout_and_all_finishes_once_the_load_stops(policy, see
     load.drain()
 
 
+def test_a_gang_with_the_nodes_and_one_with_its_users_limit_do_not_wait_for_each_other():
+    test_limits_hold_throughout_and_all_finishes_once_the_load_stops("limited", 3)
+
+
+def test_a_node_reservation_is_traded_as_soon_as_the_application_ahead_has_gone():
+    test_limits_hold_throughout_and_all_finishes_once_the_load_stops("preempting", 49)
+
+
 @pytest.mark.parametrize("policy", ["dominant", "fair", "preempting"])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))])
 def test_the_state_stays_valid_while_applications_are_moved(policy, seed):

@@ -67,6 +67,8 @@ class Accounting:
         for label in [label for label in app.partitions if label not in keep]:
             app_part = app.partitions.pop(label)
             del app_part.leaf.apps[app_part], app_part.user.apps[app_part]
+            if app_part.partition.reservations:  # One behind it may now trade a node reservation.
+                self.cache.invalidate_app(app_part)
             self.cache.forget_app(app_part)
             if not app_part.user.apps:
                 del app_part.leaf.users[app.user]

@@ -74,6 +74,8 @@ class Backfill:
             self.end(on_nodes)  # Other queues should not wait for its own.
             if not may_reserve:
                 gave_way.add(gang)
+        elif on_nodes and not on_nodes.gang.is_single and not self._is_wanted(on_nodes):
+            self.end(on_nodes)
         return True
 
     def may_reserve_under_limit(self, gang: Gang) -> bool:
@@ -84,7 +86,7 @@ class Backfill:
         """Whether it is for the nodes alone to say, once no other gang has reserved them."""
         if self._accounting.policy.limit_on(gang) or waits_for_turn(gang.app_partition):
             return False
-        return not self.queue_reservation_against(gang.app_partition, gang)
+        return not self._waits_under_limit(gang)
 
     def reserve_for_starving(self, ask: PendingAsk) -> None:
         """Reserve room for one container that has found none, unless room is reserved already."""
@@ -98,7 +100,9 @@ class Backfill:
         held, policy = app_part.partition.gang_reservation, self._accounting.policy
         if held and not (held.gang.is_single and starvation.goes_before(policy, held, app_part)):
             return False
-        return any(map(self._reserve_on_nodes, app_part.gangs.values()))
+        return any(
+            self._reserve_on_nodes(gang) for gang in app_part.gangs.values() if not self._waits_under_limit(gang)
+        )
 
     def note_grant(self, ask: PendingAsk, app_part: AppPartition, node: SchedulerNode) -> None:
         """Take in the grant of a single container, while a gang waits or room is reserved."""
@@ -176,7 +180,13 @@ class Backfill:
         gang = reservation.gang
         if gang.is_single:
             return starvation.is_wanted(self._accounting, reservation)
+        if not reservation.queue and self._waits_under_limit(gang):
+            return False  # Or each of the two would wait for the other's room.
         return gang in gang.app_partition.partition.gangs
+
+    def _waits_under_limit(self, gang: Gang) -> bool:
+        """Whether another gang's reservation under a limit keeps this one out."""
+        return bool(self.queue_reservation_against(gang.app_partition, gang))
 
     def _displaces(self, app_part: AppPartition, reservation: GangReservation) -> bool:
         policy, theirs = self._accounting.policy, reservation.gang
